@@ -1,0 +1,1 @@
+"""Finds the components that opts name, binds their options and grafts them onto a trainer."""

@@ -1,0 +1,95 @@
+"""Lets an ordinary class or factory stand in for a model, optimizer or input stage."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, Literal
+
+from pydantic import ConfigDict, with_config
+from typing_extensions import TypedDict
+
+from trainer.assembly.blueprint import Blueprint, Part
+from trainer.engine.data_spec import describe_dataset
+from trainer.errors import OptsError
+from trainer.opts.component import Component, reference
+from trainer.opts.signature import REQUIRED, Option, Signature, read_signature
+
+#: The default of a required option that `splits` may give instead.
+_LEFT_TO_SPLITS = object()
+
+
+def adapt_model(factory: Callable[..., Any]) -> Blueprint:
+    def init_model(self: Any, /, **options: Any) -> Any:
+        return factory(**options)
+
+    return Blueprint({"init_model": Part(init_model, read_signature(factory))})
+
+
+def adapt_optimizer(factory: Callable[..., Any]) -> Blueprint:
+    wants_model = next(iter(inspect.signature(factory).parameters), None) == "model"
+
+    def gen_optimizer_fun(self: Any, model: Any, /, **options: Any) -> Any:
+        return factory(model if wants_model else model.parameters(), **options)
+
+    return Blueprint({"gen_optimizer_fun": Part(gen_optimizer_fun, read_signature(factory, 1))})
+
+
+def adapt_input(factory: Callable[..., Any]) -> Blueprint:
+    signature = read_signature(factory)
+
+    def arguments(options: Mapping[str, Any], split: str) -> dict[str, Any] | None:
+        splits = options["splits"]
+        if splits.get(split) is None:
+            return None
+        given = {**options, **splits[split]}
+        return {k: v for k, v in given.items() if k != "splits" and v is not _LEFT_TO_SPLITS}
+
+    def get_input_dataset(self: Any, split: str, /, **options: Any) -> Any:
+        given = arguments(options, split)
+        if given is None:
+            return None
+        rest = {name: value for name, value in given.items() if name not in signature.options}
+        return factory(**signature.keywords(given, rest))
+
+    def get_model_input_fun(self: Any, dataset: Any) -> Any:
+        return describe_dataset(dataset, may_load_sample=True)
+
+    def gen_input_builder_fun(
+        self: Any, dataset: Any, is_train: bool, *, collate: Component = reference("collator")
+    ) -> Any:
+        return collate and collate.build()
+
+    def check(options: Mapping[str, Any]) -> None:
+        if arguments(options, "train") is None:
+            raise OptsError('splits needs a "train" entry')
+        for split in options["splits"]:
+            given = arguments(options, split)
+            for name, option in signature.options.items():
+                if given is not None and option.default is REQUIRED and name not in given:
+                    raise OptsError(f"needs the option {name!r}, for the {split} split at least")
+
+    options = {
+        name: replace(option, default=_LEFT_TO_SPLITS) if option.default is REQUIRED else option
+        for name, option in signature.options.items()
+    }
+    options["splits"] = Option("splits", _splits_type(signature), {"train": {}})
+    parts = {
+        "get_input_dataset": Part(get_input_dataset, Signature(options, signature.takes_rest)),
+        "get_model_input_fun": Part(get_model_input_fun, Signature({})),
+        "gen_input_builder_fun": Part(
+            gen_input_builder_fun, read_signature(gen_input_builder_fun, 3)
+        ),
+    }
+    return Blueprint(parts, check=check)
+
+
+def _splits_type(signature: Signature) -> Any:
+    """Each split may set any of the data set's own options."""
+    fields = {name: option.annotation for name, option in signature.options.items()}
+    extra: Any = "allow" if signature.takes_rest else "forbid"
+    split: Any = TypedDict("options", fields, total=False)  # type: ignore[misc, name-match]
+    split = with_config(ConfigDict(arbitrary_types_allowed=True, extra=extra))(split)
+    return dict[Literal["train", "val", "test"], split | None]
+
+
+ADAPTERS = {"model": adapt_model, "optimizer": adapt_optimizer, "input": adapt_input}

@@ -1,0 +1,189 @@
+"""Checks that what a reference named is a component of the wanted kind, and reads its blueprint."""
+
+import difflib
+import inspect
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from trainer.assembly.adapters import ADAPTERS
+from trainer.assembly.blueprint import Blueprint, Part
+from trainer.assembly.kinds import KINDS, METHOD_PARAMETERS, Kind
+from trainer.assembly.lookup import adapted_kind
+from trainer.assembly.maps import members
+from trainer.engine.events import EVENTS
+from trainer.errors import OptsError, suggest
+from trainer.opts.signature import read_signature
+
+
+def read_blueprint(value: Any, kind: Kind, base: type) -> Blueprint:
+    if not kind.is_stage:
+        return _object_blueprint(value, kind)
+    if kind.name == "override":
+        return _override_blueprint(value, base)
+    if inspect.isfunction(value) and next(iter(inspect.signature(value).parameters), "") == "self":
+        value = {kind.required[0]: value}
+    offered = _everything_in(value)
+    if callable(value) and kind.required[0] not in offered and kind.name in ADAPTERS:
+        _refuse_other_kind(value, offered, kind)
+        if not (inspect.isclass(value) or inspect.isroutine(value) or hasattr(value, "func")):
+            raise OptsError("is an instance; name its class, or a function that makes it")
+        return ADAPTERS[kind.name](value)
+    return _stage_blueprint(value, offered, kind, base)
+
+
+def _stage_blueprint(value: Any, offered: dict[str, Any], kind: Kind, base: type) -> Blueprint:
+    names = [name for name in (*kind.required, *kind.optional) if name in offered]
+    unused = [name for name in _own_functions(value) if name not in METHOD_PARAMETERS]
+    problems = _near_misses(unused, {*kind.required, *kind.optional} - set(names))
+    missing = [name for name in kind.required if name not in names]
+    if missing and not problems and not (names and has_own(base, missing[0])):
+        _refuse_other_kind(value, offered, kind)
+        problem = f"{kind.with_article} module must define {_header(missing[0])}"
+        classes = [name for name, member in _defined_in(value).items() if inspect.isclass(member)]
+        if classes and kind.name in ADAPTERS:
+            problem += f". To use a class as it is, add its name: ...:{classes[0]}"
+        problems.append(problem)
+    return _functions_blueprint({name: offered[name] for name in names}, offered, problems)
+
+
+def _override_blueprint(value: Any, base: type) -> Blueprint:
+    functions = {value.__name__: value} if inspect.isfunction(value) else _own_functions(value)
+    methods = {name for name, member in members(base).items() if callable(member)}
+    methods |= METHOD_PARAMETERS.keys()
+    problems = _near_misses([name for name in functions if name not in methods], methods)
+    attributes = {name for cls in base.__mro__ for name in vars(cls).get("__annotations__", {})}
+    problems += [
+        f"{name} is an attribute of the trainer, not a method that can be replaced"
+        for name in functions
+        if name in attributes | members(base).keys() and name not in methods
+    ]
+    if not functions:
+        problems.append("an override module must define at least one public function")
+    return _functions_blueprint(functions, {}, problems)
+
+
+def _functions_blueprint(
+    functions: dict[str, Any], traits: dict[str, Any], problems: list[str]
+) -> Blueprint:
+    parts = {}
+    for name, function in functions.items():
+        if problem := _signature_problem(name, function):
+            problems.append(problem)
+        else:
+            # All that is positional is the caller's, so the options are the keyword-only rest.
+            parts[name] = Part(function, read_signature(function, supplied=1 << 30))
+    if problems:
+        raise OptsError(*problems)
+    return Blueprint(parts, traits)
+
+
+def _signature_problem(name: str, function: Any) -> str | None:
+    if not inspect.isfunction(function):
+        return f"{name} must be a plain function, not {type(function).__name__}"
+    signature = inspect.signature(function)
+    parameters = signature.parameters.values()
+    positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    takes_any = any(p.kind is p.VAR_POSITIONAL for p in parameters)
+    if name not in METHOD_PARAMETERS:
+        return None
+    wanted = ["self", *METHOD_PARAMETERS[name]]
+    is_misplaced = any(
+        given in wanted and given != expected
+        for given, expected in zip(positional, wanted, strict=False)
+    )
+    fits = len(positional) == len(wanted) or (takes_any and len(positional) < len(wanted))
+    if fits and not is_misplaced:
+        return None
+    hint = "; options go after a `*`" if len(positional) > len(wanted) else ""
+    return f"{name}({', '.join(positional)}) should be {_header(name)}{hint}"
+
+
+def _object_blueprint(value: Any, kind: Kind) -> Blueprint:
+    _refuse_other_kind(None, _everything_in(value), kind)
+    target = _main_object(value) if inspect.ismodule(value) else value
+    is_class = inspect.isclass(target)
+    if not (is_class or (callable(target) and kind.arguments)):
+        form = f"a class or a function of ({', '.join(kind.arguments)})"
+        raise OptsError(f"{kind.with_article} is {form if kind.arguments else 'a class'}")
+    missing = [name for name in kind.required if not hasattr(target, name)]
+    if missing:
+        raise OptsError(f"{kind.with_article} needs the methods {', '.join(missing)}")
+    if kind.name in ("callback", "algorithm"):
+        _check_events(target)
+    if not is_class and inspect.isfunction(target):
+        try:
+            inspect.signature(target).bind_partial(*kind.arguments)
+        except TypeError:
+            raise OptsError(f"{kind.with_article} takes ({', '.join(kind.arguments)})") from None
+    signature = read_signature(target, 0 if is_class else len(kind.arguments))
+    return Blueprint({"": Part(target, signature)})
+
+
+def _check_events(listener: type) -> None:
+    handlers = [name for name in dir(listener) if name.startswith("on_")]
+    unknown = [name for name in handlers if name not in EVENTS]
+    if unknown:
+        raise OptsError(*(f"{n} is not an event. {suggest(n, EVENTS, 'Events')}" for n in unknown))
+    if not handlers:
+        raise OptsError(f"has a method for none of the events: {', '.join(EVENTS)}")
+
+
+def _main_object(module: Any) -> Any:
+    """A module stands for what it defines under its own name, or else for its one definition."""
+    defined = {name: value for name, value in _defined_in(module).items() if callable(value)}
+    stem = module.__name__.rpartition(".")[2].replace("_", "").lower()
+    namesakes = [name for name in defined if name.replace("_", "").lower() == stem]
+    if not namesakes and len(defined) != 1:
+        raise OptsError(f"add :NAME to say which is meant of {', '.join(defined) or 'nothing'}")
+    return defined[(namesakes or list(defined))[0]]
+
+
+def _refuse_other_kind(value: Any, offered: Collection[str], kind: Kind) -> None:
+    stages = (other for other in KINDS.values() if other.is_stage and other.required)
+    other = next((other for other in stages if other.required[0] in offered), None)
+    other = other or adapted_kind(value)
+    if other not in (None, kind):
+        assert other is not None
+        hint = ": give it as the `loss` option of a forward pass" if other.name == "loss" else ""
+        wanted = f", which defines {_header(kind.required[0])}" if kind.is_stage else ""
+        raise OptsError(f"is {other.with_article}, not {kind.with_article}{hint or wanted}")
+
+
+def _near_misses(names: Collection[str], methods: Collection[str]) -> list[str]:
+    """A misspelt method would silently never be called."""
+    by_lower = {method.lower(): method for method in methods}
+    return [
+        f"{name} would never be called. Did you mean {by_lower[match]}? "
+        "If it is a helper, begin its name with an underscore."
+        for name in names
+        for match in difflib.get_close_matches(name.lower(), by_lower, n=1, cutoff=0.85)
+    ]
+
+
+def has_own(base: type, name: str) -> bool:
+    """Whether `base` has a real `name`, rather than none or a placeholder for a stage."""
+    return hasattr(base, name) and not getattr(getattr(base, name), "is_placeholder", False)
+
+
+def _everything_in(holder: Any) -> dict[str, Any]:
+    """Unlike `members`, not limited by `__all__`."""
+    if isinstance(holder, Mapping):
+        return dict(holder)
+    return {name: getattr(holder, name, None) for name in dir(holder) if not name.startswith("_")}
+
+
+def _defined_in(holder: Any) -> dict[str, Any]:
+    """The public members, less those that a module's file only imported."""
+    offered = _everything_in(holder)
+    if not (inspect.ismodule(holder) and hasattr(holder, "__file__")):
+        return offered
+    home = holder.__name__
+    return {k: v for k, v in offered.items() if getattr(v, "__module__", None) == home}
+
+
+def _own_functions(holder: Any) -> dict[str, Any]:
+    return {k: v for k, v in _defined_in(holder).items() if inspect.isfunction(v)}
+
+
+def _header(name: str) -> str:
+    return f"{name}({', '.join(('self', *METHOD_PARAMETERS[name]))})"

@@ -1,0 +1,129 @@
+"""From a reference to the object that it names."""
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from trainer.assembly.built_in import BuiltIn
+from trainer.assembly.importing import ImportScope
+from trainer.assembly.kinds import KINDS, Kind
+from trainer.assembly.maps import Entry, ModuleMap, all_entries, find_entry, map_folders, members
+from trainer.assembly.presets import find_presets
+from trainer.errors import OptsError, suggest
+from trainer.opts.reference import Reference
+from trainer.opts.tree import Source
+
+
+@dataclass(frozen=True)
+class Found:
+    reference: Reference
+    value: Any
+    #: The folder that had to be put on the import path to find it, if any.
+    import_folder: Path | None = None
+
+
+class Finder:
+    """Looks references up for one assembly, whose own maps come before the registered ones."""
+
+    def __init__(self) -> None:
+        self.imports = ImportScope()
+        self.maps: list[ModuleMap] = []
+
+    def add_map(self, text: str, source: Source) -> Found:
+        found = self._import(Reference.parse(text, source), source)
+        if not (inspect.ismodule(found.value) or isinstance(found.value, Mapping)):
+            raise OptsError(f"a module map is a Python module or a mapping; {text!r} is neither")
+        self.maps.append(found.value)
+        return found
+
+    def find(self, text: str, source: Source, kind: Kind | None = None) -> Found:
+        reference = Reference.parse(text, source)
+        entry = None if reference.is_file else find_entry(reference.target, self.maps)
+        if entry is None:
+            if not (reference.is_file or reference.attribute or "." in reference.target):
+                raise OptsError(self._unknown(reference.target, kind))
+            return self._import(reference, source)
+        if isinstance(entry.value, BuiltIn) and kind not in (None, entry.value.kind):
+            assert kind is not None
+            raise OptsError(
+                f"{entry.name!r} is {entry.value.kind.with_article}, not {kind.with_article}. "
+                f"Available: {', '.join(self._names(kind)) or 'none'}."
+            )
+        return Found(reference, _attribute(entry.load(), reference))
+
+    def presets(self, found: Found) -> dict[str, Path]:
+        folders = map_folders(self.maps)
+        if file := defining_file(found.value):
+            folders.append(file.parent)
+        return find_presets(found.reference.short_name, folders)
+
+    def _import(self, reference: Reference, source: Source) -> Found:
+        if reference.is_file:
+            module = self.imports.import_file(Path(reference.target))
+            return Found(reference, _attribute(module, reference))
+        top = source.folder.absolute() / reference.target.partition(".")[0]
+        is_beside_opts = top.name.isidentifier() and (top.is_dir() or Path(f"{top}.py").is_file())
+        if is_beside_opts:
+            self.imports.add_folder(top.parent)
+        value = _attribute(self.imports.import_path(reference.target), reference)
+        return Found(reference, value, top.parent if is_beside_opts else None)
+
+    def _names(self, kind: Kind | None) -> list[str]:
+        entries = all_entries(self.maps)
+        return [entry.name for entry in entries if kind is None or kind in kinds_of(entry)]
+
+    def _unknown(self, name: str, kind: Kind | None) -> str:
+        unsorted = [e.name for e in all_entries(self.maps) if not kinds_of(e) and callable(e.value)]
+        choices = [*self._names(kind), *unsorted]
+        return f"no module map has {name!r}. {suggest(name, choices)}"
+
+
+def kinds_of(entry: Entry) -> list[Kind]:
+    """The kinds that an entry evidently is. A plain function could be any, and gives none."""
+    value = entry.value
+    if isinstance(value, BuiltIn):
+        return [value.kind]
+    offers = value.__contains__ if isinstance(value, Mapping) else lambda name: hasattr(value, name)
+    kinds = [kind for kind in KINDS.values() if kind.required and all(map(offers, kind.required))]
+    adapted = adapted_kind(value)
+    return kinds or ([adapted] if adapted else [])
+
+
+def adapted_kind(value: Any) -> Kind | None:
+    """The kind that an ordinary PyTorch class stands in for."""
+    if not inspect.isclass(value):
+        return None
+    ancestors = {ancestor.__name__ for ancestor in value.__mro__}
+    for ancestor, kind in (
+        ("_Loss", "loss"),
+        ("Module", "model"),
+        ("Optimizer", "optimizer"),
+        ("Dataset", "input"),
+    ):
+        if ancestor in ancestors:
+            return KINDS[kind]
+    return None
+
+
+def defining_file(value: Any) -> Path | None:
+    try:
+        file = Path(inspect.getfile(value))
+    except (TypeError, OSError):
+        return None
+    return file if file.is_file() else None
+
+
+def _attribute(holder: Any, reference: Reference) -> Any:
+    if reference.attribute is None:
+        return holder
+    for name in reference.attribute.split("."):
+        try:
+            holder = holder[name] if isinstance(holder, Mapping) else getattr(holder, name)
+        except (KeyError, AttributeError):
+            offered = [key for key, value in members(holder).items() if not inspect.ismodule(value)]
+            hint = suggest(name, offered)
+            hint = hint.partition("Available")[0] if len(offered) > 20 else hint
+            raise OptsError(f"{reference.target} has no {name!r}. {hint}".rstrip()) from None
+    return holder

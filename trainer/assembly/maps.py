@@ -1,0 +1,111 @@
+"""The store of entries: the registered module maps, then the built-in one."""
+
+import inspect
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any
+
+from trainer.assembly.built_in import BuiltIn, built_in_map
+
+ModuleMap = ModuleType | Mapping[str, Any]
+
+#: The registered maps, in the order in which they are searched.
+MODULE_MAPS: list[ModuleMap] = []
+
+#: The top-level code (a notebook cell) that last registered each name, by its namespace.
+_registered_by: dict[tuple[str, str], tuple[CodeType, ModuleMap]] = {}
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    value: Any
+    map_label: str
+
+    def load(self) -> Any:
+        return self.value.load() if isinstance(self.value, BuiltIn) else self.value
+
+
+def registerModuleMap(module_map: ModuleMap) -> None:
+    """Make the public names of a Python module, or the keys of a mapping, usable in opts."""
+    if not isinstance(module_map, ModuleType | Mapping):
+        raise TypeError(f"a module map is a Python module or a mapping, not {module_map!r}")
+    if any(known is module_map for known in MODULE_MAPS):
+        return
+    caller = sys._getframe(1)
+    namespace, code = caller.f_globals.get("__name__", ""), caller.f_code
+    new = members(module_map)
+
+    def is_run_again(known: ModuleMap, name: str, old: Any) -> bool:
+        earlier_code, earlier_map = _registered_by.get((namespace, name), (code, None))
+        is_same_cell = earlier_map is known and earlier_code is not code
+        return name in new and (is_same_cell or _is_same_definition(old, new[name]))
+
+    for position, known in enumerate(MODULE_MAPS):
+        entries = members(known)
+        stale = [name for name, old in entries.items() if is_run_again(known, name, old)]
+        if stale:
+            # The new entries keep the old ones' place in the order of search.
+            kept = {name: old for name, old in entries.items() if name not in stale}
+            MODULE_MAPS[position : position + 1] = [module_map, kept] if kept else [module_map]
+            for key, (earlier_code, earlier_map) in _registered_by.items():
+                if earlier_map is known:
+                    _registered_by[key] = (earlier_code, kept)
+            break
+    else:
+        MODULE_MAPS.append(module_map)
+    if code.co_name == "<module>":
+        _registered_by.update({(namespace, name): (code, module_map) for name in new})
+
+
+def getModule(name: str) -> Any:
+    """The first map's entry of that name; None if no map has one."""
+    entry = find_entry(name)
+    return None if entry is None else entry.load()
+
+
+def getClassFromModule(module_name: str, class_name: str) -> Any:
+    """An attribute of a map's entry; None if no map has that module."""
+    module = getModule(module_name)
+    if module is None:
+        return None
+    return module[class_name] if isinstance(module, Mapping) else getattr(module, class_name)
+
+
+def find_entry(name: str, local_maps: Sequence[ModuleMap] = ()) -> Entry | None:
+    return next((entry for entry in all_entries(local_maps) if entry.name == name), None)
+
+
+def all_entries(local_maps: Sequence[ModuleMap] = ()) -> Iterator[Entry]:
+    """Every entry in the order of search, shadowed ones included."""
+    for module_map in (*local_maps, *MODULE_MAPS):
+        label = getattr(module_map, "__file__", None) or getattr(module_map, "__name__", "a dict")
+        for name, value in members(module_map).items():
+            yield Entry(name, value, label)
+    for name, value in built_in_map().items():
+        yield Entry(name, value, "built-in")
+
+
+def map_folders(local_maps: Sequence[ModuleMap] = ()) -> list[Path]:
+    files = (getattr(module_map, "__file__", None) for module_map in (*local_maps, *MODULE_MAPS))
+    return [Path(file).parent for file in files if file]
+
+
+def members(holder: Any) -> dict[str, Any]:
+    """What a module, class, namespace or mapping offers by name."""
+    if isinstance(holder, Mapping):
+        return dict(holder)
+    names = getattr(holder, "__all__", None) or dir(holder)
+    return {name: getattr(holder, name) for name in names if not name.startswith("_")}
+
+
+def _is_same_definition(old: Any, new: Any) -> bool:
+    if old is new or not (inspect.isclass(old) or inspect.isfunction(old)):
+        return False
+    is_same_name = all(
+        getattr(old, key) == getattr(new, key, None) for key in ("__module__", "__qualname__")
+    )
+    return is_same_name and "<lambda>" not in old.__qualname__

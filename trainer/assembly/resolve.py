@@ -1,0 +1,212 @@
+"""Resolves a whole opts tree: its sections, its stages, and the rules between them."""
+
+import inspect
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from trainer.assembly.contracts import has_own
+from trainer.assembly.kinds import KINDS
+from trainer.assembly.lookup import Finder, Found
+from trainer.assembly.pipeline import Pipeline, Slot
+from trainer.assembly.rules import broken_rules
+from trainer.base import BaseTrainer
+from trainer.errors import OptsError, suggest
+from trainer.opts.interpolate import interpolate
+from trainer.opts.settings import (
+    LIST_PATHS,
+    SECTIONS,
+    STAGE_PATHS,
+    TRAINER_KEY,
+    Settings,
+    section_keys,
+)
+from trainer.opts.signature import Option, read_signature
+from trainer.opts.tree import DEFAULT, KeyPath, Node, Source, where
+from trainer.opts.validate import validate
+
+_DEFAULT_OUTPUT = "report"
+_TOP_OPTIONS = {
+    "module_maps": Option("module_maps", list[str], []),
+    "import_paths": Option("import_paths", list[Path], []),
+    TRAINER_KEY: Option(TRAINER_KEY, str, "base"),
+    **read_signature(Settings).options,
+    "algorithms": Option("algorithms", list[Any], []),
+    "callbacks": Option("callbacks", list[Any], []),
+}
+
+
+@dataclass
+class Resolution:
+    """Opts that passed every check, and the components that they name."""
+
+    tree: Node
+    base: type
+    settings: Settings
+    stages: dict[str, Slot]
+    lists: dict[str, list[Slot]]
+    finder: Finder
+    found: list[Found] = field(repr=False)
+
+
+def resolve(tree: Node, base: type = BaseTrainer) -> Resolution:
+    """Rewrite `tree` into the fully resolved opts, or raise every problem that it has."""
+    pipeline = Pipeline(tree)
+    _fill_sections(pipeline)
+    base = _prepare_imports(pipeline, base)
+    stages = _expand_stages(pipeline, base)
+    lists = _expand_lists(pipeline, base, stages)
+    try:
+        interpolate(tree, tree, ())
+    except OptsError as error:  # Validating a value that didn't resolve would only repeat this.
+        raise OptsError(*dict.fromkeys([*pipeline.problems, *error.problems])) from None
+    for slot in (*stages.values(), *(slot for slots in lists.values() for slot in slots)):
+        pipeline.bind(slot)
+    settings = _validate_settings(pipeline)
+    pipeline.problems += broken_rules(tree, base, stages, settings)
+    pipeline.raise_problems()
+    assert settings is not None
+    paths = tree.value["import_paths"].value
+    for folder in {str(found.import_folder) for found in pipeline.found if found.import_folder}:
+        if folder not in [node.value for node in paths]:
+            paths.append(Node(folder, Source("beside the opts")))
+    return Resolution(tree, base, settings, stages, lists, pipeline.finder, pipeline.found)
+
+
+def resolve_override(tree: Node, base: type) -> Slot | None:
+    """The override stage alone; the other stages may be missing from `tree`."""
+    pipeline = Pipeline(tree)
+    _fill_sections(pipeline)
+    _prepare_imports(pipeline, base)
+    path = STAGE_PATHS["override"]
+    node = _node_at(tree, path)
+    slot = pipeline.expand(KINDS["override"], node, path, base)
+    if slot is not None:
+        interpolate(tree, node, path)
+        pipeline.bind(slot)
+    pipeline.raise_problems()
+    return slot
+
+
+def _fill_sections(pipeline: Pipeline) -> None:
+    top = pipeline.root.value
+    _drop_unknown_keys(pipeline, top, (), [*_TOP_OPTIONS, "extends"])
+    for name, record in SECTIONS.items():
+        section = top.setdefault(name, Node({}, DEFAULT))
+        with pipeline.gathering():
+            if not section.is_mapping:
+                interpolate(pipeline.root, section, (name,))
+        if not section.is_mapping:
+            problem = f"should be a mapping with the keys {', '.join(section_keys(name))}"
+            raise OptsError(*pipeline.problems, f"{where((name,), section.source)}: {problem}")
+        _drop_unknown_keys(pipeline, section.value, (name,), section_keys(name))
+        for key in section_keys(name):
+            if key not in record.__annotations__:
+                section.value[key] = section.value.pop(key, Node(None, DEFAULT))
+        pipeline.fill_defaults(read_signature(record).options, section.value)
+    pipeline.fill_defaults(_TOP_OPTIONS, top)
+
+
+def _drop_unknown_keys(
+    pipeline: Pipeline, items: dict[str, Node], path: KeyPath, known: list[str]
+) -> None:
+    for key in [key for key in items if key not in known]:
+        homes = [name for name in SECTIONS if key in section_keys(name)]
+        hint = f"It belongs in {homes[0]}." if homes else suggest(key, known, "Keys")
+        place = where((*path, key), items.pop(key).source)
+        pipeline.problems.append(f"{place}: unknown key. {hint}")
+
+
+def _prepare_imports(pipeline: Pipeline, base: type) -> type:
+    """Load the opts' own maps, and give the class to assemble on."""
+    top, finder = pipeline.root.value, pipeline.finder
+    for key in ("import_paths", "module_maps"):
+        if isinstance(top[key].value, str) and "${" not in top[key].value:
+            top[key] = Node([top[key]], top[key].source)
+    with pipeline.gathering():
+        for folder in _top_value(pipeline, "import_paths"):
+            finder.imports.add_folder(folder)
+        _top_value(pipeline, "module_maps")
+        for node in top["module_maps"].value:
+            with pipeline.gathering(f"{where(('module_maps',), node.source)}: "):
+                pipeline.found.append(finder.add_map(node.value, node.source))
+                node.value = str(pipeline.found[-1].reference)
+    node = top[TRAINER_KEY]
+    with pipeline.gathering():
+        if _top_value(pipeline, TRAINER_KEY) == "base":
+            return base
+        with pipeline.gathering(f"{where((TRAINER_KEY,), node.source)}: "):
+            found = finder.find(node.value, node.source)
+            pipeline.found.append(found)
+            node.value, named = str(found.reference), found.value
+            if inspect.isclass(named) and (issubclass(named, base) or issubclass(base, named)):
+                return named if issubclass(named, base) else base
+            raise OptsError(f"{found.reference.short_name!r} is no subclass of {base.__name__}")
+    return base
+
+
+def _top_value(pipeline: Pipeline, key: str) -> Any:
+    node = pipeline.root.value[key]
+    interpolate(pipeline.root, node, (key,))
+    return validate(_TOP_OPTIONS[key], node, (key,))
+
+
+def _expand_stages(pipeline: Pipeline, base: type) -> dict[str, Slot]:
+    stages = {}
+    for name, path in STAGE_PATHS.items():
+        node, default = _node_at(pipeline.root, path), None
+        if name == "output" and issubclass(base, BaseTrainer):
+            default = None if has_own(base, "assembleAllOutputs") else _DEFAULT_OUTPUT
+        if node.source is DEFAULT and node.is_none:
+            node.value = default
+        if slot := pipeline.expand(KINDS[name], node, path, base, default):
+            stages[name] = slot
+    return stages
+
+
+def _expand_lists(pipeline: Pipeline, base: type, stages: dict[str, Slot]) -> dict[str, list[Slot]]:
+    meters = _node_at(pipeline.root, LIST_PATHS["meter"])
+    if meters.value is None and (forward := stages.get("forward")):
+        source = Source(f"default of {forward.found.reference.short_name}", _folder_of(forward))
+        meters.value = Node.of(forward.blueprint.traits.get("default_meters", []), source).value
+    lists: dict[str, list[Slot]] = {}
+    for kind, path in LIST_PATHS.items():
+        node = _node_at(pipeline.root, path)
+        if isinstance(node.value, str):
+            with pipeline.gathering():
+                interpolate(pipeline.root, node, path)
+        if not isinstance(node.value, list):
+            node.value = [] if node.is_none else [Node(node.value, node.source, node.text)]
+        slots = [pipeline.expand(KINDS[kind], item, (*path, i), base) for i, item in node.children()]
+        lists[kind] = [slot for slot in slots if slot is not None]
+    return lists
+
+
+def _folder_of(slot: Slot) -> Path:
+    return Path(getattr(slot.found.value, "__file__", None) or ".").parent
+
+
+def _validate_settings(pipeline: Pipeline) -> Settings | None:
+    problems_before = len(pipeline.problems)
+
+    def validated(record: type, node: Node, path: KeyPath) -> Any:
+        values = {}
+        for name, option in read_signature(record).options.items():
+            with pipeline.gathering():
+                if not path and name in SECTIONS:
+                    values[name] = validated(SECTIONS[name], node.value[name], (name,))
+                else:
+                    values[name] = validate(option, node.value[name], (*path, name))
+        return record(**values) if len(pipeline.problems) == problems_before else None
+
+    folder = _node_at(pipeline.root, ("output", "folder"))
+    if isinstance(folder.value, str | int | float) and not folder.is_none:
+        folder.value = str(DEFAULT.locate(folder.text or str(folder.value)))
+    settings: Settings | None = validated(Settings, pipeline.root, ())
+    return settings
+
+
+def _node_at(tree: Node, path: KeyPath) -> Node:
+    node = tree.find(path)
+    assert node is not None, "the sections have been filled"
+    return node

@@ -1,0 +1,41 @@
+"""The rules that span several keys of the opts."""
+
+from collections.abc import Iterator
+
+from trainer.assembly.contracts import has_own
+from trainer.assembly.kinds import KINDS
+from trainer.assembly.pipeline import Slot
+from trainer.opts.settings import STAGE_PATHS, Settings
+from trainer.opts.tree import Node, dotted
+
+
+def broken_rules(
+    tree: Node, base: type, stages: dict[str, Slot], settings: Settings | None
+) -> Iterator[str]:
+    """`stages` lacks those that had a problem of their own, and `settings` is None likewise."""
+
+    def is_supplied(stage: str) -> bool:
+        node = tree.find(STAGE_PATHS[stage])
+        return (node is not None and not node.is_none) or has_own(base, KINDS[stage].required[0])
+
+    for stage in ("input", "model", "forward"):
+        if not is_supplied(stage):
+            yield f"{dotted(STAGE_PATHS[stage])}: is required; `modmap list {stage}` gives choices"
+    if not is_supplied("optimizer") and not is_supplied("update"):
+        yield "model.optimizer_py: name an optimizer, or a parameter_update_py that needs none"
+
+    if update := stages.get("update"):
+        uses_optimizer = update.blueprint.traits.get("uses_optimizer")
+        if uses_optimizer is True and not is_supplied("optimizer"):
+            yield f"{update.place} steps an optimizer: name one in model.optimizer_py"
+        if uses_optimizer is False and "optimizer" in stages:
+            yield f"{update.place} is a whole update and takes no optimizer: set optimizer=null"
+
+    forward = stages.get("forward")
+    if settings is not None and forward and forward.blueprint.traits.get("whole_batch"):
+        sizes = settings.epoch_iter
+        if (sizes.batch_per_device or float("inf")) < (sizes.global_batch_size or 0):
+            yield (
+                f"{forward.place} couples the samples of a batch (whole_batch), so it can't be "
+                "accumulated: raise epoch_iter.batch_per_device or lower global_batch_size"
+            )

@@ -1,0 +1,48 @@
+"""Errors whose message is the whole story: the command line prints them with no traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class ModmapError(Exception):
+    """A failure whose cause is known and named in the message."""
+
+    exit_status = 1
+
+
+class OptsError(ModmapError, ValueError):
+    """The opts were refused. Holds every problem that was found, not only the first."""
+
+    exit_status = 2
+
+    def __init__(self, *problems: str) -> None:
+        super().__init__(*problems)
+        self.problems = problems
+
+    def __str__(self) -> str:
+        if len(self.problems) == 1:
+            return self.problems[0]
+        listed = "".join("\n- " + problem.replace("\n", "\n  ") for problem in self.problems)
+        return f"{len(self.problems)} problems:{listed}"
+
+
+class DataError(ModmapError):
+    """The data is missing or damaged, or doesn't fit the model."""
+
+
+class TrainingError(ModmapError):
+    """A stage broke its contract while running, or the run diverged."""
+
+
+class RunFolderError(ModmapError):
+    """The run folder can't be used for this run."""
+
+    exit_status = 2
+
+
+def suggest(name: str, choices: Iterable[str], label: str = "Available") -> str:
+    """The end of an "unknown name" message: the nearest choice, then all of them."""
+    ordered = sorted(set(choices))
+    nearest = difflib.get_close_matches(name, ordered, n=1, cutoff=0.5)
+    guess = f"Did you mean {nearest[0]!r}? " if nearest else ""
+    return f"{guess}{label}: {', '.join(ordered) or 'none'}."

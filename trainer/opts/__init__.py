@@ -1,0 +1,1 @@
+"""Reads, merges and validates opts, and remembers where each value came from."""

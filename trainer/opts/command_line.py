@@ -1,0 +1,96 @@
+"""Applies `key=value` overrides."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from trainer.errors import OptsError
+from trainer.opts.merge import merge
+from trainer.opts.reference import long_form
+from trainer.opts.settings import REFERENCE_PATHS, SECTIONS, STAGE_PATHS, section_keys
+from trainer.opts.tree import KeyPath, Node, Source, dotted
+
+_WORDS = {"true": True, "false": False, "null": None, "none": None}
+_INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]*(_[0-9]{3})*)")
+_DECIMAL = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
+
+
+def apply_overrides(tree: Node, overrides: Sequence[str]) -> Node:
+    source = Source("command line", Path.cwd())
+    malformed = [item for item in overrides if not all(item.partition("=")[:2])]
+    if malformed:
+        raise OptsError(*(f"{item!r} is not an override: write key=value" for item in malformed))
+    pairs = [item.split("=", 1) for item in overrides]
+    assignments = [(_expand_short_name(key), _parse(text, source)) for key, text in pairs]
+    # A new name drops the old component's options, so names go before the options below them.
+    assignments.sort(key=lambda pair: len(pair[0]) - (pair[0][-1] == "name"))
+    for path, value in assignments:
+        if path == ("extends",):
+            raise OptsError("extends (command line): only a file or a dict can extend another")
+        tree = _assign(tree, (), path, value)
+    return tree
+
+
+def _expand_short_name(key: str) -> tuple[str, ...]:
+    first, *rest = key.strip().split(".")
+    names_section_key = first in SECTIONS and rest and rest[0] in section_keys(first)
+    if first in STAGE_PATHS and not names_section_key:
+        return (*STAGE_PATHS[first], *rest)
+    return (first, *rest)
+
+
+def _assign(node: Node, path: KeyPath, rest: tuple[str, ...], value: Node) -> Node:
+    """`node`, which is at `path`, with `value` merged in at `rest` below it."""
+    if not rest:
+        return merge(node, value, path)
+    key = rest[0]
+    if isinstance(node.value, list):
+        if not (key.isdecimal() and int(key) < len(node.value)):
+            raise OptsError(
+                f"{dotted((*path, key))} (command line): {dotted(path)} is a list of "
+                f"{len(node.value)}; name an item by its position, from 0, or give the whole list"
+            )
+        items = list(node.value)
+        items[int(key)] = _assign(items[int(key)], (*path, int(key)), rest[1:], value)
+        return Node(items, node.source)
+    if path in REFERENCE_PATHS and node.is_mapping:
+        node = long_form(node)
+    if node.is_mapping and key in node.value and rest != ("name",):
+        child = _assign(node.value[key], (*path, key), rest[1:], value)
+        return Node({**node.value, key: child}, node.source)
+    for key in reversed(rest):
+        value = Node({key: value}, value.source)
+    return merge(node, value, path)
+
+
+def _parse(text: str, source: Source) -> Node:
+    if text.startswith(("[", "{")):
+        try:
+            node = _from_flow(yaml.compose(text), source)
+        except (yaml.YAMLError, RecursionError):
+            pass  # Text that merely begins with a bracket.
+        else:
+            node.text = text
+            return node
+    return Node(_scalar(text), source, text)
+
+
+def _from_flow(node: Any, source: Source) -> Node:
+    if isinstance(node, yaml.SequenceNode):
+        return Node([_from_flow(item, source) for item in node.value], source)
+    if isinstance(node, yaml.MappingNode):
+        return Node({str(key.value): _from_flow(item, source) for key, item in node.value}, source)
+    is_quoted = bool(node.style)
+    return Node(node.value if is_quoted else _scalar(node.value), source, node.value)
+
+
+def _scalar(text: str) -> Any:
+    """Narrower than YAML, which would read `007` as 7 and `no` as false."""
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    if _DECIMAL.fullmatch(text):
+        return float(text)
+    return _WORDS.get(text.lower(), text)

@@ -1,0 +1,127 @@
+"""Checks one option's value against its annotation, through pydantic."""
+
+import dataclasses
+import os
+import typing
+from pathlib import Path, PurePath
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+
+from trainer.errors import OptsError, suggest
+from trainer.opts.signature import REQUIRED, Option
+from trainer.opts.tree import DEFAULT, KeyPath, Node, dotted, where
+
+_CONFIG = ConfigDict(arbitrary_types_allowed=True, extra="forbid")
+
+
+def default_node(option: Option) -> Node | None:
+    """The option's default as it shows in the opts; None if it has none that JSON can hold."""
+    try:
+        return None if option.default is REQUIRED else Node.of(option.default, DEFAULT)
+    except OptsError:
+        return None
+
+
+def validate(option: Option, node: Node, path: KeyPath) -> Any:
+    """The value to pass for `option`. `node` is rewritten to match: typed, its paths absolute."""
+    default = default_node(option)
+    if default is not None and repr(node.plain()) == repr(default.plain()):
+        # So that a run's opts.json, which spells defaults out, passes the very same values.
+        if node.source is DEFAULT or not isinstance(option.default, PurePath):
+            return option.default
+    annotation = _annotation(option, node)
+    if isinstance(node.value, list) and (tensor_type := _tensor_in(annotation)):
+        return tensor_type(_parse(list[Any], node, path))
+    _write_back(_parse(annotation, node, path), node, path)
+    return _parse(annotation, node, path)
+
+
+def _annotation(option: Option, node: Node) -> Any:
+    if {str, Path} <= set(typing.get_args(option.annotation)) and isinstance(node.value, str):
+        # `str | Path` may equally be a URL or a name, so it is a path only where one exists.
+        return Path if node.value and os.path.exists(node.source.locate(node.value)) else str
+    if option.annotation is not Any:
+        return option.annotation
+    # Without an annotation, the default is the only hint of what was meant.
+    if isinstance(option.default, str) and node.text is not None and not node.children():
+        return str | None
+    if isinstance(option.default, bool | float) and isinstance(node.value, str):
+        return type(option.default)
+    if isinstance(option.default, PurePath) and isinstance(node.value, str):
+        return type(option.default)
+    if isinstance(option.default, tuple) and isinstance(node.value, list):
+        return tuple
+    return Any
+
+
+def _tensor_in(annotation: Any) -> Any:
+    """torch.Tensor, if the annotation admits it and no list: JSON spells a tensor as a list."""
+    members = typing.get_args(annotation) or (annotation,)
+    tensors = [m for m in members if getattr(m, "__name__", "") == "Tensor"]
+    others = [m for m in members if m not in (*tensors, type(None), int, float)]
+    is_container = typing.get_origin(annotation) in (list, tuple)
+    return tensors[0] if tensors and not others and not is_container else None
+
+
+def _parse(annotation: Any, node: Node, path: KeyPath) -> Any:
+    try:
+        # Wrapped in a tuple because pydantic takes no config for a bare dataclass or model.
+        adapter: TypeAdapter[Any] = TypeAdapter(tuple[annotation], config=_CONFIG)
+    except (PydanticUserError, TypeError):
+        return node.plain()  # An annotation that says nothing checkable, such as a Protocol.
+    readings = [node.plain(), node.plain(as_text=True), *filter(None, [node.text])]
+    failures = []
+    for reading in readings:
+        try:
+            return adapter.validate_python((reading,))[0]
+        except ValidationError as error:
+            failures.append(error)
+    raise OptsError(_describe(failures[0], annotation, node, path))
+
+
+def _describe(failure: ValidationError, annotation: Any, node: Node, path: KeyPath) -> str:
+    """One message, about the deepest value at fault; a union fails once for each member."""
+    reasons: dict[KeyPath, list[str]] = {}
+    for error in failure.errors():
+        inner: KeyPath = ()
+        for key in error["loc"][1:]:
+            if node.find((*inner, key)) is not None:
+                inner = (*inner, key)
+        reason = error["msg"].removeprefix("Input should be ").removeprefix("Value error, ")
+        if error["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
+            reason = f"unknown key. {suggest(str(inner[-1]), _record_keys(annotation), 'Keys')}"
+        elif error["type"].startswith("missing"):
+            reason = f"needs {dotted(error['loc'][-1:])!r}"
+        elif reason != error["msg"] and error["type"] != "value_error":
+            reason = "should be " + reason.partition(", unable to")[0]
+        reasons.setdefault(inner, []).append(reason)
+    inner = max(reasons, key=len)
+    culprit = node.find(inner) or node
+    text = " or ".join(dict.fromkeys(reasons[inner])).replace(" or should be ", " or ")
+    got = "" if text.startswith("unknown key") else f"; got {culprit.plain()!r}"
+    return f"{where((*path, *inner), culprit.source)}: {text}{got}"
+
+
+def _record_keys(annotation: Any) -> list[str]:
+    own = getattr(annotation, "__annotations__", {}) if isinstance(annotation, type) else {}
+    return [*own, *(key for arg in typing.get_args(annotation) for key in _record_keys(arg))]
+
+
+def _write_back(value: Any, node: Node, path: KeyPath) -> None:
+    if isinstance(value, PurePath):
+        if not node.value:
+            raise OptsError(f"{where(path, node.source)}: should be a path; got ''")
+        node.value = str(node.source.locate(str(value)))
+    elif value is None or isinstance(value, str | int | float):
+        if isinstance(node.value, bool) and type(value) in (int, float):
+            raise OptsError(f"{where(path, node.source)}: should be a number; got {node.value}")
+        node.value = Node.of(value, node.source).value
+    elif isinstance(value, dict | BaseModel) or dataclasses.is_dataclass(value):
+        items = {str(k): v for k, v in value.items()} if isinstance(value, dict) else None
+        for key, child in node.children():
+            item = getattr(value, key, REQUIRED) if items is None else items.get(key, REQUIRED)
+            _write_back(item, child, (*path, key))
+    elif isinstance(value, list | tuple):
+        for (position, child), item in zip(node.children(), value, strict=False):
+            _write_back(item, child, (*path, position))
