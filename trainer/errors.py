@@ -40,6 +40,31 @@ class RunFolderError(ModmapError):
     exit_status = 2
 
 
+class ChangedRunError(RunFolderError):
+    """The run folder holds a run of other opts, data or code."""
+
+    def __init__(self, message: str, fork_overrides: tuple[str, ...] = ()) -> None:
+        super().__init__(message)
+        #: What to add to the command to start a new run from the old one's weights.
+        self.fork_overrides = fork_overrides
+
+
+class CheckpointError(ModmapError):
+    """Saved state can't be written, or can't be read back."""
+
+
+class LaunchError(ModmapError):
+    """The ranks couldn't be started or couldn't meet, or one of them failed."""
+
+
+class RunStopped(SystemExit):
+    """A signal stopped the run. Not an `Exception`, so that a loop over runs stops with it."""
+
+    def __init__(self, message: str, is_saved: bool = True) -> None:
+        super().__init__(message)
+        self.code = self.exit_status = 75 if is_saved else 1
+
+
 def suggest(name: str, choices: Iterable[str], label: str = "Available") -> str:
     """The end of an "unknown name" message: the nearest choice, then all of them."""
     ordered = sorted(set(choices))

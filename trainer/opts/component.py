@@ -50,9 +50,13 @@ class Experiment:
     settings: Settings
     #: The meters, algorithms and callbacks, by kind.
     components: dict[str, list[Component]]
+    #: Whether the forward pass couples the samples of a batch.
+    whole_batch: bool
     #: A checksum of each of the user's own source files that the opts led to, by path.
     source_checksums: dict[str, str]
     #: Makes the user's files importable again, in place of another experiment's.
     activate_imports: Callable[[], None] = field(repr=False)
     #: Raises unless the given opts are this experiment's.
     check_same: Callable[[Any], None] = field(repr=False)
+    #: Given the trainer's class and `run`'s arguments, what another process needs to do the same.
+    pack: Callable[[type, dict[str, Any]], bytes] = field(repr=False)

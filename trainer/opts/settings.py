@@ -60,10 +60,13 @@ class EpochSettings:
 @dataclass(frozen=True)
 class DistributedSettings:
     num_shards: Count = 1
+    shard_id: CountOrZero | None = None
     num_gpus: CountOrZero | None = None
     num_cpus: Count = 1
     strategy: Literal["ddp", "fsdp"] = "ddp"
+    activation_checkpointing: bool = False
     max_restarts: CountOrZero = 0
+    timeout_minutes: Annotated[float, Field(gt=0)] = 30
 
 
 @with_config(ConfigDict(extra="forbid"))

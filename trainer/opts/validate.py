@@ -26,10 +26,10 @@ def default_node(option: Option) -> Node | None:
 def validate(option: Option, node: Node, path: KeyPath) -> Any:
     """The value to pass for `option`. `node` is rewritten to match: typed, its paths absolute."""
     default = default_node(option)
-    if default is not None and repr(node.plain()) == repr(default.plain()):
+    is_default = default is not None and repr(node.plain()) == repr(default.plain())
+    if is_default and (node.source is DEFAULT or not isinstance(option.default, PurePath)):
         # So that a run's opts.json, which spells defaults out, passes the very same values.
-        if node.source is DEFAULT or not isinstance(option.default, PurePath):
-            return option.default
+        return option.default
     annotation = _annotation(option, node)
     if isinstance(node.value, list) and (tensor_type := _tensor_in(annotation)):
         return tensor_type(_parse(list[Any], node, path))

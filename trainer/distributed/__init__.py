@@ -1,0 +1,1 @@
+"""Several ranks: how they start, meet and share one model."""

@@ -1,0 +1,111 @@
+"""The ranks of a run, and the few ways in which they talk. With one rank, each is a no-op."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from trainer.distributed.layout import Layout
+from trainer.distributed.meeting import Rendezvous
+from trainer.errors import LaunchError, ModmapError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Ranks:
+    rank: int = 0
+    world_size: int = 1
+    #: Carries what the host already knows, so that agreeing on it never waits for a GPU.
+    host_group: Any = None
+
+    def total(self, counts: Sequence[int]) -> list[int]:
+        """Each count, summed over the ranks."""
+        return self._reduced(counts, "SUM")
+
+    def largest(self, numbers: Sequence[int]) -> list[int]:
+        return self._reduced(numbers, "MAX")
+
+    def _reduced(self, numbers: Sequence[int], operation: str) -> list[int]:
+        if self.world_size == 1:
+            return list(numbers)
+        reduced = torch.tensor(numbers, dtype=torch.int64)
+        dist.all_reduce(reduced, getattr(dist.ReduceOp, operation), group=self.host_group)
+        return reduced.tolist()
+
+    def everyones(self, value: T) -> list[T]:
+        """Each rank's `value`, in the order of the ranks."""
+        values = [value] * self.world_size
+        if self.world_size > 1:
+            dist.all_gather_object(values, value, group=self.host_group)
+        return values
+
+    def from_first(self, work: Callable[[], T]) -> T:
+        """Rank 0 does `work`; every rank gets its result, or its refusal."""
+        if self.world_size == 1:
+            return work()
+        outcome: list[Any] = [None, None]
+        if self.rank == 0:
+            try:
+                outcome[0] = work()
+            except ModmapError as error:
+                outcome[1] = error
+        received = list(outcome)
+        dist.broadcast_object_list(received, src=0, group=self.host_group)
+        result, refusal = received if self.rank else outcome
+        if refusal is not None:
+            raise refusal
+        return result
+
+    def for_another_thread(self) -> "Ranks":
+        """Collectives of one group must come in one order, so a thread needs its own."""
+        if self.world_size == 1:
+            return self
+        return Ranks(self.rank, self.world_size, dist.new_group(backend="gloo"))
+
+
+@contextmanager
+def process_group(context: Any, layout: Layout, timeout: timedelta) -> Iterator[Ranks]:
+    """Join the ranks as `context` says, or as the caller already has."""
+    is_callers = dist.is_initialized()
+    if not is_callers:
+        store, rank, world_size, backend = _as_rendezvous(context)
+        if layout.ranks_per_host == world_size and os.path.exists("/sys/class/net/lo"):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+        dist.init_process_group(
+            backend or ("nccl" if layout.device.type == "cuda" else "gloo"),
+            store=store,
+            rank=rank,
+            world_size=world_size,
+            timeout=timeout,
+        )
+    is_gloo = dist.get_backend() == "gloo"
+    host_group = None if is_gloo else dist.new_group(backend="gloo", timeout=timeout)
+    yield Ranks(dist.get_rank(), dist.get_world_size(), host_group)
+    # Not after a failure: the others would see this rank go before it had said why.
+    if not is_callers:
+        dist.destroy_process_group()
+
+
+def _as_rendezvous(context: Any) -> Rendezvous:
+    if isinstance(context, Rendezvous):
+        return context
+    try:
+        if isinstance(context, Mapping | tuple):
+            own = Rendezvous(**context) if isinstance(context, Mapping) else Rendezvous(*context)
+        else:
+            backend = getattr(context, "backend", None)
+            own = Rendezvous(context.store, context.rank, context.world_size, backend)
+    except (TypeError, AttributeError):
+        raise LaunchError(
+            "gen_rendezvous_ctx must return Rendezvous(store, rank, world_size, backend) or None, "
+            f"not {context!r}"
+        ) from None
+    # After a restart, the store may still hold the addresses of the ranks that died.
+    attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+    return own._replace(store=dist.PrefixStore(f"attempt-{attempt}", own.store))

@@ -1,0 +1,107 @@
+"""Strategy `fsdp`: FSDP2 shards each block, and the rest of the model as one more unit."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch import Tensor, nn
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.utils._pytree import tree_map_only
+
+from trainer.distributed.blocks import find_blocks
+from trainer.distributed.ranks import Ranks
+from trainer.distributed.replicas import Replicas
+from trainer.distributed.shards import is_sharded
+from trainer.errors import TrainingError
+
+_RULE = "Under fsdp a block's parameters are whole only inside its own forward"
+
+
+class _Root(nn.Module):
+    """Gathers the parameters outside the blocks around any function, not only model.forward."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, call: Callable[[], Any]) -> Any:
+        return call()
+
+
+class Shards(Replicas):
+    needs_lockstep = True
+
+    def __init__(self, model: nn.Module, ranks: Ranks, device_type: str) -> None:
+        super().__init__(model, ranks)
+        mesh = init_device_mesh(device_type, (ranks.world_size,))
+        scalars = {parameter for parameter in model.parameters() if parameter.ndim == 0}
+        self._blocks = find_blocks(model)
+        self._root: Any = _Root(model)
+        self._used: set[str] = set()
+        self._watched: dict[str, Tensor] = {}
+        units: list[Any] = [*self._blocks.values(), self._root]
+        for unit in units:
+            unit.register_forward_hook(lambda _, __, out: tree_map_only(Tensor, _unviewed, out))
+            fully_shard(unit, mesh=mesh, ignored_params=scalars, reshard_after_forward=True)
+            unit.set_gradient_divide_factor(1.0)  # The step weighs the gradients itself.
+            unit.set_force_sum_reduction_for_comms(True)
+        if allow_unused := getattr(self._root, "set_reduce_scatter_unused_params", None):
+            allow_unused(True)
+        self._root.register_forward_pre_hook(lambda *_: self._watch_use(model, ""))
+        for name, block in self._blocks.items():
+            block.register_forward_pre_hook(lambda b, _, name=name: self._watch_use(b, name))
+            for inner_name, inner in list(block.named_modules(prefix=name))[1:]:
+                inner.register_forward_pre_hook(functools.partial(_refuse_bypass, name, inner_name))
+
+    def call(self, function: Callable[..., Any], *arguments: Any, is_last: bool = True) -> Any:
+        self._root.set_requires_gradient_sync(is_last)
+        try:
+            return self._root(lambda: function(*arguments))
+        except RuntimeError as error:
+            if "DTensor" not in str(error):
+                raise
+            raise TrainingError(
+                f"{_caller_in(error, self._blocks)} used a sharded parameter. {_RULE}."
+            ) from error
+
+    def sum_gradients(self, parameters: Sequence[Tensor]) -> None:
+        """FSDP has summed those of the shards, with zeros where a rank had none."""
+        super().sum_gradients([p for p in parameters if not is_sharded(p)])
+        sharded = {name: p for name, p in self.model.named_parameters() if is_sharded(p)}
+        users = self.ranks.total([name in self._used for name in sharded])
+        wanted = set(map(id, parameters))
+        for parameter, count in zip(sharded.values(), users, strict=True):
+            if not count or id(parameter) not in wanted:
+                parameter.grad = None
+        self._used.clear()
+
+    def _watch_use(self, module: nn.Module, prefix: str) -> None:
+        for name, parameter in module.named_parameters(prefix):
+            is_whole = parameter.requires_grad and not is_sharded(parameter)
+            if is_whole and self._watched.get(name) is not parameter:
+                self._watched[name] = parameter
+                parameter.register_hook(lambda _, name=name: self._used.add(name))
+
+
+def _unviewed(output: Tensor) -> Tensor:
+    """An in-place operation on a view would drop the hook by which FSDP meets the backward pass."""
+    return output.clone() if output.requires_grad and output._is_view() else output
+
+
+def _refuse_bypass(block: str, name: str, module: nn.Module, _: Any) -> None:
+    if any(map(is_sharded, module.parameters(recurse=False))):
+        raise TrainingError(f"{name} was called from outside the forward of {block}. {_RULE}.")
+
+
+def _caller_in(error: BaseException, blocks: dict[str, nn.Module]) -> str:
+    """The method of a block in which `error` arose, or else the innermost code outside torch."""
+    names, caller = {id(block): name for name, block in blocks.items()}, "the forward pass"
+    entry = error.__traceback__
+    while entry is not None:
+        frame, entry = entry.tb_frame, entry.tb_next
+        if name := names.get(id(frame.f_locals.get("self"))):
+            return f"{name}.{frame.f_code.co_name}"
+        if not frame.f_globals.get("__name__", "").startswith(("torch.", "trainer.")):
+            caller = f"{frame.f_code.co_name} ({frame.f_code.co_filename}, line {frame.f_lineno})"
+    return caller
