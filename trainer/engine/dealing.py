@@ -1,0 +1,51 @@
+"""How a global batch falls into ranks and micro-batches."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(slots=True)
+class Share:
+    """This rank's part of one global batch."""
+
+    batches: list[Any]
+    #: The samples in each batch. 0 marks a filler, which only keeps this rank in step.
+    sizes: list[int]
+    #: The samples on all the ranks.
+    total: int
+    #: Whether the epoch is known to end here.
+    is_last: bool
+
+
+@dataclass(frozen=True)
+class Dealer:
+    global_batch_size: int
+    batch_per_device: int | None = None
+    rank: int = 0
+    world_size: int = 1
+    #: Give every rank as many micro-batches as the one with the most.
+    in_lockstep: bool = False
+
+    def rank_size(self, total: int, rank: int) -> int:
+        return total // self.world_size + (rank < total % self.world_size)
+
+    def deal(self, total: int) -> tuple[list[slice], list[int]]:
+        """This rank's micro-batches, as slices of a global batch of `total`, and their sizes."""
+        return _deal(self, total)
+
+    def cut(self, start: int, size: int, largest: int) -> tuple[list[slice], list[int]]:
+        """`size` samples as micro-batches, when the fullest rank has `largest`."""
+        step = self.batch_per_device or max(largest, 1)
+        stop = start + size
+        slices = [slice(at, min(at + step, stop)) for at in range(start, stop, step)]
+        fillers = -(-largest // step) - len(slices) if self.in_lockstep else 0
+        sizes = [piece.stop - piece.start for piece in slices] + [0] * fillers
+        # Two samples where there are two, since BatchNorm refuses to train on one.
+        return slices + [slice(0, min(2, step))] * fillers, sizes
+
+
+@functools.lru_cache(maxsize=64)
+def _deal(dealer: Dealer, total: int) -> tuple[list[slice], list[int]]:
+    start = dealer.rank * (total // dealer.world_size) + min(dealer.rank, total % dealer.world_size)
+    return dealer.cut(start, dealer.rank_size(total, dealer.rank), dealer.rank_size(total, 0))

@@ -1,0 +1,112 @@
+"""Scores a split: every sample once, and no trace left on training."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from typing import Any
+
+import torch
+from torch import nn
+
+from trainer.distributed.ranks import Ranks
+from trainer.engine.feed import Feed
+from trainer.engine.gradients import Gradients
+from trainer.engine.seeding import derive_seed, save_random_state, seed_generators
+from trainer.engine.tally import Tally, read_outputs, weight_of
+from trainer.errors import DataError, OptsError, TrainingError
+from trainer.opts.component import Component
+
+
+class Evaluator:
+    def __init__(
+        self, model: nn.Module, gradients: Gradients, meters: Sequence[Component], ranks: Ranks
+    ) -> None:
+        self._model, self._gradients, self._ranks = model, gradients, ranks
+        self._meters: dict[str, Component] = {}
+        for meter in meters:
+            label = _label(meter)
+            if label in self._meters or label == "loss":
+                raise OptsError(f"output.meters: two values would be logged as <split>_{label}")
+            self._meters[label] = meter
+
+    def score(
+        self, split: str, feed: Feed, forward: Callable[[Any], Any], check_in: Callable[[], None]
+    ) -> dict[str, Any]:
+        """The split's metrics, the same on every rank. `check_in` is called between batches."""
+        tally, device, samples = Tally(), feed.builder.device, 0
+        meters = {label: meter.build() for label, meter in self._meters.items()}
+        has_data = False
+        with evaluating(self._model, device), closing(feed.epoch(0)) as shares:
+            for share in shares:
+                check_in()
+                seed_generators(
+                    derive_seed(feed.seed, "evaluation", samples, self._ranks.rank), device
+                )
+                samples += share.total
+                for batch, size in zip(share.batches, share.sizes, strict=True):
+                    self._gradients.is_filler = size == 0
+                    outputs = read_outputs(self._gradients.call(forward, batch))
+                    if size:
+                        has_data = True
+                        outputs["weight"] = weight_of(outputs, size)
+                        tally.add(outputs, outputs["weight"])
+                        _update(meters, outputs)
+        self._gradients.is_filler = False
+        if not samples:
+            raise DataError(f"the {split} split is empty")
+        scores: dict[str, Any] = tally.means(self._ranks)
+        first, *others = [
+            m for m in self._ranks.everyones(meters if has_data else None) if m is not None
+        ]
+        for label, meter in first.items():
+            for other in others:
+                meter.merge(other[label])
+            scores |= _named(label, meter.compute())
+        return {f"{split}_{name}": value for name, value in scores.items()}
+
+
+@contextmanager
+def evaluating(model: nn.Module, device: torch.device) -> Iterator[None]:
+    """Each module gets its own mode back, so a frozen BatchNorm stays frozen."""
+    modes = [(module, module.training) for module in model.modules()]
+    restore_random = save_random_state(device)
+    model.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        model.train(modes[0][1])  # For modules whose own train() undoes something.
+        for module, mode in modes:
+            module.training = mode
+        restore_random()
+
+
+def _update(meters: dict[str, Any], outputs: dict[str, Any]) -> None:
+    for label, meter in meters.items():
+        try:
+            meter.update(outputs)
+        except KeyError as error:
+            if not isinstance(error.args[0], str) or error.args[0] in outputs:
+                raise
+            raise TrainingError(
+                f"the meter {label} reads {error.args[0]!r}, but the forward pass returned only "
+                f"{', '.join(outputs)}"
+            ) from error
+
+
+def _label(meter: Component) -> str:
+    if isinstance(own := getattr(meter.build(), "name", None), str):
+        return own
+    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", meter.reference.short_name).lower()
+    return "_".join(filter(None, (words, meter.reference.preset))).replace("/", "_")
+
+
+def _named(label: str, value: Any) -> dict[str, Any]:
+    parts = (
+        {f"{label}_{k}": v for k, v in value.items()}
+        if isinstance(value, Mapping)
+        else {label: value}
+    )
+    return {
+        name: part.tolist() if hasattr(part, "tolist") else part for name, part in parts.items()
+    }

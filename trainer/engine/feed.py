@@ -1,0 +1,70 @@
+"""The steps of a map-style data set: shuffled globally, and split by rank last."""
+
+import itertools
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+from trainer.engine.batches import BatchBuilder
+from trainer.engine.dealing import Dealer, Share
+from trainer.engine.order import Indices, SampleOrder
+from trainer.engine.seeding import derive_seed
+from trainer.engine.sources import Source
+from trainer.engine.stateful import is_stateful
+
+
+@dataclass
+class Feed:
+    """What is common to the feeds of map-style and of iterable data."""
+
+    dataset: Any
+    builder: BatchBuilder
+    dealer: Dealer
+    seed: int
+    drop_last: bool
+
+    @property
+    def steps_per_epoch(self) -> int | None:
+        full, rest = divmod(len(self.dataset), self.dealer.global_batch_size)
+        return full + bool(rest and not self.drop_last)
+
+    @property
+    def stateful(self) -> Any:
+        """What a checkpoint must hold for the feed to go on, if anything."""
+        return self.dataset if is_stateful(self.dataset) else None
+
+    def epoch(self, epoch: int, first_step: int = 0) -> Generator[Share, None, None]:
+        raise NotImplementedError
+
+    def _begin(self, epoch: int) -> int:
+        """Tell the data set its epoch, and give the key from which its samples are seeded."""
+        if hasattr(self.dataset, "set_epoch"):
+            self.dataset.set_epoch(epoch)
+        return derive_seed(self.seed, "samples", epoch)
+
+
+@dataclass
+class MapFeed(Feed):
+    source: Source
+    shuffle: bool
+
+    def epoch(self, epoch: int, first_step: int = 0) -> Generator[Share, None, None]:
+        key, finish = self._begin(epoch), self.builder.finish
+        steps, ahead = itertools.tee(self._steps(epoch, first_step))
+        requests = (indices for step in ahead for indices in step[0])
+        with closing(self.source.load(requests, key)) as loaded:
+            for micro_batches, sizes, total, is_last in steps:
+                batches = [finish(next(loaded), key, indices) for indices in micro_batches]
+                yield Share(batches, sizes, total, is_last)
+
+    def _steps(
+        self, epoch: int, first: int
+    ) -> Iterator[tuple[list[Indices], list[int], int, bool]]:
+        key = derive_seed(self.seed, "order", epoch) if self.shuffle else None
+        order, size = SampleOrder(len(self.dataset), key), self.dealer.global_batch_size
+        count = self.steps_per_epoch or 0
+        for step in range(first, count):
+            indices = order.stretch(step * size, (step + 1) * size)
+            slices, sizes = self.dealer.deal(len(indices))
+            yield [indices[piece] for piece in slices], sizes, len(indices), step == count - 1

@@ -1,0 +1,80 @@
+"""A checksum of a data set, by which a resumed run notices that its data has changed."""
+
+import hashlib
+from collections.abc import Iterator, Sized
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from trainer.engine.splits import is_stream
+
+#: Larger arrays, which are usually mapped from disk, are read in this many evenly spaced pieces.
+_LARGEST_READ_WHOLE, _PIECES, _PIECE_BYTES = 1 << 30, 1024, 1 << 16
+_DEEPEST = 6
+
+
+def fingerprint(dataset: Any) -> str:
+    """Of its own `fingerprint()`, or else of its length and the arrays and lists that it holds.
+
+    It loads no sample, since loading may be slow, random or counted.
+    """
+    digest = hashlib.sha256()
+    for chunk in _contents(dataset, 0):
+        digest.update(chunk.encode(errors="replace") if isinstance(chunk, str) else chunk)
+    return digest.hexdigest()
+
+
+def _contents(value: Any, depth: int) -> Iterator[Any]:
+    if isinstance(value, Tensor):
+        yield from _tensor_contents(value)
+    elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        yield f"{value.dtype}{value.shape}"
+        yield from _sampled(np.ascontiguousarray(value).reshape(-1).view(np.uint8))
+    elif isinstance(value, str | bytes | int | float | np.generic):
+        yield f"{value!s},"
+    elif depth > _DEEPEST:
+        return
+    elif isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _contents(item, depth + 1)
+    elif callable(getattr(value, "fingerprint", None)):
+        yield str(value.fingerprint())
+    elif depth == 0 or isinstance(value, Dataset):
+        size = len(value) if isinstance(value, Sized) and not is_stream(value) else None
+        yield f"{size}{getattr(value, '_fingerprint', '')}"
+        for item in getattr(value, "__dict__", {}).values():
+            if _is_data(item, size):
+                yield from _contents(item, depth + 1)
+
+
+def _is_data(item: Any, size: int | None) -> bool:
+    """Not a lone number or name, which may be a process id or the path of a folder that moved."""
+    if isinstance(item, list | tuple):
+        is_per_sample = size is None or len(item) == size
+        return is_per_sample or all(isinstance(each, Tensor | Dataset) for each in item)
+    return isinstance(item, Tensor | np.ndarray | Dataset)
+
+
+def _tensor_contents(tensor: Tensor) -> Iterator[Any]:
+    yield f"{tensor.dtype}{tuple(tensor.shape)}"
+    tensor = tensor.detach().to_dense()
+    if tensor.numel() == 0:
+        return
+    extent = 1 + sum(
+        (n - 1) * stride for n, stride in zip(tensor.shape, tensor.stride(), strict=True)
+    )
+    if extent < tensor.numel():  # Overlapping windows: read what they lie on, once.
+        yield str(tensor.stride())
+        tensor = tensor.as_strided((extent,), (1,))
+    yield from _sampled(tensor.cpu().contiguous().reshape(-1).view(torch.uint8).numpy())
+
+
+def _sampled(data: np.ndarray) -> Iterator[Any]:
+    if len(data) <= _LARGEST_READ_WHOLE:
+        yield data
+        return
+    for start in np.linspace(0, len(data) - _PIECE_BYTES, _PIECES, dtype=np.int64):
+        yield data[start : start + _PIECE_BYTES]

@@ -1,0 +1,52 @@
+"""What the core knows of optimizers: that they train this model, and their rate."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from trainer.distributed.shards import is_sharded
+from trainer.errors import TrainingError
+
+
+def optimizers_in(returned: Any) -> dict[str, Optimizer]:
+    """What `gen_optimizer_fun` returned, by name. A lone optimizer's name is empty."""
+    if returned is None:
+        return {}
+    named = dict(returned) if isinstance(returned, Mapping) else {"": returned}
+    if not named or not all(hasattr(optimizer, "param_groups") for optimizer in named.values()):
+        raise TrainingError(
+            f"gen_optimizer_fun must return a torch optimizer or a dict of them, not {returned!r}"
+        )
+    return named
+
+
+def adopt(optimizer: Optimizer, model: nn.Module) -> None:
+    """Refuse parameters that the core would neither sync nor save."""
+    own = set(map(id, model.parameters()))
+    for group in optimizer.param_groups:
+        for parameter in group["params"]:
+            if id(parameter) not in own:
+                raise TrainingError(
+                    f"the optimizer holds a parameter of shape {tuple(parameter.shape)} that isn't "
+                    "the model's. Make it part of the model, so that it is synced and saved."
+                )
+        if "foreach" in group and len(set(map(is_sharded, group["params"]))) > 1:
+            group["foreach"] = False  # Those kernels can't mix shards with replicated scalars.
+
+
+class Rates:
+    """The rate that each optimizer's first group had when it last stepped."""
+
+    def __init__(self, optimizers: Mapping[str, Optimizer]) -> None:
+        self.last: dict[str, Any] = {}
+        for position, (name, optimizer) in enumerate(optimizers.items()):
+            key = f"lr_{name}" if position else "lr"
+            if isinstance(optimizer, Optimizer):
+                optimizer.register_step_pre_hook(lambda o, *_, key=key: self._note(key, o))
+
+    def _note(self, key: str, optimizer: Optimizer) -> None:
+        rate = optimizer.param_groups[0].get("lr")
+        if rate is not None:
+            self.last[key] = rate.clone() if isinstance(rate, Tensor) else rate

@@ -1,0 +1,105 @@
+"""Asks the input stage for its splits, and holds a val split out of the training data."""
+
+import copy
+from collections.abc import Callable, Sized
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, IterableDataset, Subset, TensorDataset
+
+from trainer.engine.order import Indices, SampleOrder
+from trainer.engine.seeding import derive_seed, seed_generators
+from trainer.errors import DataError
+
+
+def is_stream(dataset: Any) -> bool:
+    is_indexed = isinstance(dataset, Sized) and hasattr(dataset, "__getitem__")
+    return isinstance(dataset, IterableDataset) or not is_indexed
+
+
+def is_plain_tensors(dataset: Any) -> bool:
+    """Whether its samples are rows of `dataset.tensors` and nothing more."""
+    return isinstance(dataset, TensorDataset) and all(
+        getattr(type(dataset), name) is getattr(TensorDataset, name)
+        for name in ("__getitem__", "__len__")
+    )
+
+
+def load_splits(get: Callable[[str], Any], val: bool | float | None, seed: int) -> dict[str, Any]:
+    """The data sets by split. The val split is there only if the opts ask for one."""
+    splits = {}
+    for split in ("train", "val", "test") if val is True else ("train", "test"):
+        seed_generators(derive_seed(seed, "dataset", split))
+        dataset = get(split)
+        if dataset is None and split != "test":
+            cure = "; give input.val a fraction to hold one out" if split == "val" else ""
+            raise DataError(f"the input has no {split} split{cure}")
+        if dataset is not None:
+            splits[split] = _checked(dataset, split)
+    if isinstance(val, float):
+        train, held_out = _hold_out(splits["train"], val, seed)
+        splits |= {"train": _checked(train, "train"), "val": _checked(held_out, "val")}
+    return splits
+
+
+def _checked(dataset: Any, split: str) -> Any:
+    if isinstance(dataset, DataLoader):
+        raise DataError("get_input_dataset returned a DataLoader: return its data set")
+    if is_stream(dataset) and not hasattr(dataset, "__iter__"):
+        raise DataError(
+            f"the {split} split is no data set: {type(dataset).__name__} needs __len__ and "
+            "__getitem__, or __iter__"
+        )
+    if hasattr(dataset, "__next__") and not isinstance(dataset, IterableDataset):
+        raise DataError(
+            f"the {split} split is an iterator, which can be read only once: "
+            "return an IterableDataset whose __iter__ makes it"
+        )
+    if isinstance(dataset, Sized) and len(dataset) == 0:
+        raise DataError(f"the {split} split is empty")
+    return dataset
+
+
+def _hold_out(dataset: Any, fraction: float, seed: int) -> tuple[Any, Any]:
+    if hasattr(dataset, "hold_out"):
+        train, held_out = dataset.hold_out(fraction)
+        return train, held_out
+    if is_stream(dataset):
+        raise DataError(
+            "input.val: a fraction can't be held out of a stream. Give the data set a "
+            'hold_out(fraction) method, or return a "val" split and set input.val to true.'
+        )
+    size = len(dataset)
+    order = SampleOrder(size, derive_seed(seed, "hold out")).stretch(0, size)
+    count = max(1, round(size * fraction))
+    return _part(dataset, np.sort(order[count:])), _part(dataset, np.sort(order[:count]))
+
+
+def _part(dataset: Any, indices: Indices) -> Any:
+    if not is_plain_tensors(dataset):
+        return _Part(dataset, indices.tolist())
+    part = copy.copy(dataset)
+    for name, value in vars(dataset).items():
+        setattr(part, name, _rows_of(value, len(dataset), indices.tolist()))
+    part.tensors = tuple(tensor[torch.from_numpy(indices)] for tensor in dataset.tensors)
+    return part
+
+
+class _Part(Subset[Any]):
+    """Shows its data set's attributes too, those with a row per sample cut down to its own."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or name in ("dataset", "indices", "fingerprint"):
+            raise AttributeError(name)
+        whole: Any = self.dataset
+        return _rows_of(getattr(whole, name), len(whole), list(self.indices))
+
+
+def _rows_of(value: Any, size: int, indices: list[int]) -> Any:
+    if isinstance(value, Tensor | np.ndarray) and value.shape[:1] == (size,):
+        return value[indices]
+    if isinstance(value, list) and len(value) == size:
+        return [value[index] for index in indices]
+    return value

@@ -1,0 +1,119 @@
+"""The steps of an iterable data set."""
+
+import itertools
+from collections.abc import Generator, Iterator, Sized
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from trainer.distributed.ranks import Ranks
+from trainer.engine.dealing import Share
+from trainer.engine.feed import Feed
+from trainer.engine.seeding import derive_seed, seed_generators
+from trainer.engine.stateful import is_stateful
+from trainer.errors import DataError, RunFolderError
+
+
+@dataclass
+class StreamFeed(Feed):
+    """Every rank reads the whole stream and keeps its share, unless the stream `shards_itself`."""
+
+    ranks: Ranks
+    #: This epoch's samples read so far, and whether they were all.
+    _read: int = 0
+    _has_ended: bool = False
+    #: Whether the data set's own state has put it where the epoch left off.
+    _is_in_place: bool = False
+
+    @property
+    def stateful(self) -> Any:
+        return self
+
+    @property
+    def shards_itself(self) -> bool:
+        return self.ranks.world_size > 1 and bool(getattr(self.dataset, "shards_itself", False))
+
+    @property
+    def steps_per_epoch(self) -> int | None:
+        is_known = isinstance(self.dataset, Sized) and not self.shards_itself
+        return super().steps_per_epoch if is_known else None
+
+    def epoch(self, epoch: int, first_step: int = 0) -> Generator[Share, None, None]:
+        if first_step == 0:
+            self._read, self._has_ended = 0, False
+        key, size = self._begin(epoch), self.dealer.global_batch_size
+        if self.shards_itself:
+            key = derive_seed(key, self.ranks.rank)
+        stream = self._samples(key)
+        while True:
+            first = self._read
+            deal = self._deal_own if self.shards_itself else self._deal_common
+            samples, slices, sizes, total, is_last = deal(stream)
+            if total == 0 or (self.drop_last and is_last and total < size):
+                return
+            positions = np.arange(first, first + len(samples))
+            batches = []
+            for piece in slices:
+                batch = self.builder.assemble(samples[piece], key, positions[piece])
+                batches.append(self.builder.finish(batch, key, positions[piece]))
+            yield Share(batches, sizes, total, is_last)
+            if is_last:
+                return
+
+    def state_dict(self) -> dict[str, Any]:
+        state = {"read": self._read, "has_ended": self._has_ended, "shards": self._shards()}
+        return state | ({"dataset": self.dataset.state_dict()} if is_stateful(self.dataset) else {})
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state["shards"] != self._shards():
+            raise RunFolderError(
+                "the training stream shards itself, so the run can only go on with the "
+                f"{state['shards']} ranks that it had"
+            )
+        self._read, self._has_ended = state["read"], state["has_ended"]
+        if "dataset" in state:
+            self.dataset.load_state_dict(state["dataset"])
+            self._is_in_place = True
+
+    def _shards(self) -> int:
+        return self.ranks.world_size if self.shards_itself else 1
+
+    def _samples(self, key: int) -> Iterator[Any]:
+        if self._has_ended:
+            return
+        resume_at, is_in_place, self._is_in_place = self._read, self._is_in_place, False
+        seed_generators(derive_seed(key, "start"))
+        stream = iter(self.dataset)
+        for position in itertools.count(resume_at if is_in_place else 0):
+            seed_generators(derive_seed(key, position))
+            try:
+                sample = next(stream)
+            except StopIteration:
+                if position < resume_at:
+                    raise DataError(
+                        f"the training stream ended after {position} samples, but {resume_at} "
+                        "had been read from it when the run was saved"
+                    ) from None
+                self._has_ended = True
+                return
+            if position >= resume_at:
+                self._read = position + 1
+                yield sample
+
+    def _deal_common(self, stream: Iterator[Any]) -> tuple[Any, ...]:
+        samples = list(itertools.islice(stream, self.dealer.global_batch_size))
+        return samples, *self.dealer.deal(len(samples)), len(samples), self._has_ended
+
+    def _deal_own(self, stream: Iterator[Any]) -> tuple[Any, ...]:
+        ranks, wanted = self.ranks, self.dealer.global_batch_size
+        if wanted < ranks.world_size:
+            raise DataError("a stream that shards itself needs a global batch of a sample per rank")
+        samples = list(itertools.islice(stream, self.dealer.rank_size(wanted, ranks.rank)))
+        own = [len(samples) if rank == ranks.rank else 0 for rank in range(ranks.world_size)]
+        *counts, ended = ranks.total([*own, self._has_ended])
+        slices, sizes = self.dealer.cut(0, len(samples), max(counts))
+        if self.dealer.in_lockstep and min(counts) == 0 < max(counts):
+            lent = ranks.everyones(samples[:2])[counts.index(max(counts))]
+            samples = samples or lent
+        return samples, slices, sizes, sum(counts), ended == ranks.world_size
