@@ -1,0 +1,59 @@
+"""Writes that a crash can't leave half done, and checksums."""
+
+import hashlib
+import itertools
+import json
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+PARTIAL_SUFFIX = ".partial"
+
+
+@contextmanager
+def replacing(file: Path) -> Iterator[Path]:
+    """A path to write to, which becomes `file` once it is whole and on disk."""
+    partial = file.with_name(f".{file.name}{PARTIAL_SUFFIX}")
+    try:
+        yield partial
+        sync(partial)
+        partial.replace(file)
+        sync(file.parent)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_json(file: Path, content: Any) -> None:
+    with replacing(file) as partial:
+        partial.write_text(json.dumps(content, indent=2) + "\n")
+
+
+def strict_json(value: Any) -> Any:
+    """`value` with null for NaN and infinity, which other programs' JSON readers refuse."""
+    if isinstance(value, dict):
+        return {key: strict_json(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(strict_json, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def checksum(file: Path) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
+
+
+def free_name(wanted: Path) -> Path:
+    """`wanted`, or else the first of `wanted-2`, `wanted-3`, ... that doesn't exist."""
+    numbered = (wanted.with_name(f"{wanted.name}-{number}") for number in itertools.count(2))
+    return next(path for path in itertools.chain([wanted], numbered) if not os.path.lexists(path))

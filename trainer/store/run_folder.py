@@ -1,0 +1,225 @@
+"""Claims a run folder, so that nothing in it is overwritten and no two runs share it."""
+
+import copy
+import logging
+import shutil
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from trainer.errors import ChangedRunError, RunFolderError
+from trainer.opts.settings import DEFAULT_GLOBAL_BATCH_SIZE
+from trainer.store import metric_log, weights
+from trainer.store.changes import changed_length, changed_opts, changed_sources, is_shorter
+from trainer.store.checkpoint import list_checkpoints
+from trainer.store.files import PARTIAL_SUFFIX, checksum, free_name, strict_json, write_json
+from trainer.store.record import (
+    OPTS,
+    RECORD,
+    RESULT,
+    Record,
+    read_json,
+    read_opts,
+    read_record,
+    write_opts,
+)
+from trainer.store.shelf import Shelf
+
+_LOCK = ".lock"
+
+_log = logging.getLogger("modmap")
+
+
+@dataclass(frozen=True)
+class Request:
+    """The run that is to be started or resumed."""
+
+    opts: dict[str, Any]
+    source_checksums: dict[str, str]
+    world_size: int
+    fresh: bool
+    accept_changed_code: bool
+    #: The names of this launch, and those by which it would know itself after a restart.
+    launch_names: list[str]
+    earlier_launch_names: list[str]
+
+
+@dataclass(frozen=True)
+class Claim:
+    #: The request's opts, with the global batch size filled in.
+    opts: dict[str, Any]
+    #: The record of the run that is being resumed, if one is.
+    earlier: Record | None = None
+    #: How its length has been changed.
+    length_changes: tuple[str, ...] = ()
+    #: Its result, if it has nothing left to do.
+    result: dict[str, Any] | None = None
+
+
+class RunFolder:
+    """Rank 0's hold on the folder."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._lock = path, FileLock(path / _LOCK, timeout=0)
+        self._record = Record()
+
+    def claim(self, request: Request) -> Claim:
+        self._acquire()
+        earlier = read_record(self.path) if (self.path / RECORD).exists() else None
+        is_restart = earlier and set(earlier.launches) & set(request.earlier_launch_names)
+        if earlier is not None and (is_restart or not request.fresh):
+            Shelf(self.path).recover()
+            if (self.path / RESULT).exists() or list_checkpoints(self.path):
+                return self._resume(earlier, request)
+        opts = _with_global_batch(request, None)
+        if earlier is not None and self._has_work():
+            # The same opts will write the same log again. Any others must not replace it.
+            is_fresh = request.fresh and not is_restart
+            if is_fresh or changed_opts(read_opts(self.path), opts):
+                self._move_aside(opts)
+        self._record = Record(
+            source_checksums=request.source_checksums, launches=request.launch_names
+        )
+        self._record.write(self.path)
+        write_opts(self.path, opts)
+        return Claim(opts)
+
+    @staticmethod
+    def differences_from(claim: Claim, request: Request) -> list[str]:
+        """How another rank's request differs from the one that rank 0 made."""
+        own = _with_global_batch(request, claim.opts["epoch_iter"])
+        return changed_opts(claim.opts, own) + changed_length(claim.opts, own)
+
+    def check_data(self, claim: Claim, data_spec: Any, checksums: dict[str, str]) -> None:
+        if claim.earlier is not None:
+            saved = claim.earlier.data_checksums
+            changed = [
+                f"the {s} split" for s in {**saved, **checksums} if saved.get(s) != checksums.get(s)
+            ]
+            changed += (
+                ["data_spec"]
+                if strict_json(data_spec) != strict_json(claim.earlier.data_spec)
+                else []
+            )
+            if changed:
+                raise self.refusal("other data", [f"{what} has changed" for what in changed])
+        self._record.data_spec, self._record.data_checksums = data_spec, checksums
+
+    def begin(self, claim: Claim, start: dict[str, Any]) -> None:
+        """Set-up has succeeded, and the run in the folder is from now on this one."""
+        if claim.earlier and claim.length_changes and is_shorter(start, claim.earlier.starts[-1]):
+            raise self.refusal("a greater length", list(claim.length_changes))
+        (self.path / RESULT).unlink(missing_ok=True)
+        self._record.starts.append(start)
+        self._record.write(self.path)
+        write_opts(self.path, claim.opts)
+
+    def finish(self, result: dict[str, Any], seconds: float) -> None:
+        file = self.path / weights.NAME
+        self._record.weights_checksum = checksum(file) if file.is_file() else None
+        self._record.starts[-1]["seconds"] = round(seconds, 3)
+        self._record.write(self.path)
+        write_json(self.path / RESULT, result)  # Last: it marks the run as finished.
+
+    def release(self) -> None:
+        """A run that failed before it logged anything leaves no folder."""
+        if self._lock.is_locked:
+            if self._is_ours() and not self._has_work():
+                shutil.rmtree(self.path / "checkpoints", ignore_errors=True)
+                for file in list(self.path.iterdir()):
+                    file.unlink()
+                with suppress(OSError):  # A mount point, or a link to a folder.
+                    self.path.rmdir()
+            self._lock.release()
+
+    def refusal(self, what: str, lines: list[str], cure: str = "") -> ChangedRunError:
+        newest = next(iter(list_checkpoints(self.path)), self.path)
+        return ChangedRunError(
+            f"{self.path} holds a run with {what}:\n"
+            + "".join(f"  {line}\n" for line in lines)
+            + f"{cure}To start over, give another output.folder, or --fresh to move it aside.",
+            (f"model.init_from={newest}", f"output.folder={free_name(self.path)}"),
+        )
+
+    def _resume(self, earlier: Record, request: Request) -> Claim:
+        saved = read_opts(self.path)
+        opts = _with_global_batch(request, saved["epoch_iter"])
+        if changed := changed_opts(saved, opts):
+            raise self.refusal("other opts", changed + changed_length(saved, opts))
+        folders = saved["output"]["folder"], str(self.path)
+        edited = changed_sources(earlier.source_checksums, request.source_checksums, *folders)
+        if edited and not request.accept_changed_code:
+            cure = "To go on with the code as it is now, give --accept-changed-code.\n"
+            raise self.refusal("other code", [f"{name} has changed" for name in edited], cure)
+        length_changes = changed_length(saved, opts)
+        if length_changes and not list_checkpoints(self.path):
+            raise self.refusal("another length, and no checkpoint to go on from", length_changes)
+        self._record = copy.deepcopy(earlier)
+        self._record.source_checksums = request.source_checksums
+        self._record.launches = sorted({*earlier.launches, *request.launch_names})
+        is_finished = (self.path / RESULT).exists() and not length_changes
+        result = read_json(self.path / RESULT) if is_finished else None
+        return Claim(opts, earlier, tuple(length_changes), result)
+
+    def _acquire(self) -> None:
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            if (self.path / RECORD).exists():
+                read_record(self.path)
+            elif strangers := self._names():
+                raise RunFolderError(
+                    f"{self.path} holds files that aren't a run, such as {min(strangers)}. "
+                    "Give a new or empty output.folder."
+                )
+            self._lock.acquire()
+        except Timeout:
+            raise RunFolderError(f"{self.path} is in use by a run that is going on now") from None
+        except OSError as error:
+            raise RunFolderError(
+                f"can't use {self.path} as a run folder: {error.strerror}"
+            ) from None
+
+    def _move_aside(self, opts: dict[str, Any]) -> None:
+        real = self.path.resolve()
+        start = opts["model"]["init_from"]
+        if start and Path(start).resolve().is_relative_to(real):
+            raise RunFolderError(f"model.init_from lies in {self.path}: give another output.folder")
+        aside = free_name(real.with_name(f"{real.name}.old"))
+        try:
+            real.rename(aside)
+            real.mkdir()
+        except OSError as error:
+            raise RunFolderError(f"can't move {self.path} aside: {error.strerror}") from None
+        _log.warning("Moved the earlier run to %s", aside)
+        self._lock.release()
+        self._acquire()
+
+    def _names(self) -> set[str]:
+        names = {entry.name for entry in self.path.iterdir()}
+        return {name for name in names if name != _LOCK and not name.endswith(PARTIAL_SUFFIX)}
+
+    def _is_ours(self) -> bool:
+        return (self.path / RECORD).exists() or not self._names()
+
+    def _has_work(self) -> bool:
+        log, shelf = self.path / metric_log.NAME, self.path / "checkpoints"
+        has_rows = log.exists() and log.stat().st_size > 0
+        has_checkpoints = shelf.exists() and any(shelf.iterdir())
+        others = self._names() - {RECORD, OPTS, log.name, shelf.name}
+        return has_rows or has_checkpoints or bool(others)
+
+
+def _with_global_batch(request: Request, saved: dict[str, Any] | None) -> dict[str, Any]:
+    opts = copy.deepcopy(request.opts)
+    sizes = opts["epoch_iter"]
+    if sizes["global_batch_size"] is None:
+        if saved and (sizes["batch_per_device"] or saved["batch_per_device"]):
+            sizes["global_batch_size"] = saved["global_batch_size"]
+        elif sizes["batch_per_device"]:
+            sizes["global_batch_size"] = sizes["batch_per_device"] * request.world_size
+        else:
+            sizes["global_batch_size"] = DEFAULT_GLOBAL_BATCH_SIZE
+    return opts
