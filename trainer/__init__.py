@@ -10,33 +10,52 @@ if TYPE_CHECKING:
         overrideAdditionalMethods,
     )
     from trainer.assembly.maps import MODULE_MAPS, getClassFromModule, getModule, registerModuleMap
+    from trainer.assembly.saved_run import SavedRun, load_run
     from trainer.base import BaseTrainer
+    from trainer.distributed.meeting import Rendezvous
     from trainer.engine.batches import BatchTransform
     from trainer.engine.progress import Length, Progress
     from trainer.engine.seeding import SampleRandom
-    from trainer.errors import DataError, ModmapError, OptsError, RunFolderError, TrainingError
+    from trainer.errors import (
+        CheckpointError,
+        DataError,
+        LaunchError,
+        ModmapError,
+        OptsError,
+        RunFolderError,
+        RunStopped,
+        TrainingError,
+    )
     from trainer.opts.component import Component, reference
     from trainer.opts.settings import TRAINER_KEY
+    from trainer.store.metric_log import read_metrics
 
 __all__ = [
     "MODULE_MAPS",
     "TRAINER_KEY",
     "BaseTrainer",
     "BatchTransform",
+    "CheckpointError",
     "Component",
     "DataError",
+    "LaunchError",
     "Length",
     "ModmapError",
     "OptsError",
     "Progress",
+    "Rendezvous",
     "RunFolderError",
+    "RunStopped",
     "SampleRandom",
+    "SavedRun",
     "TrainingError",
     "constructTrainerClass",
     "getClassFromModule",
     "getModule",
     "get_trainer",
+    "load_run",
     "overrideAdditionalMethods",
+    "read_metrics",
     "reference",
     "registerModuleMap",
 ]
@@ -50,8 +69,11 @@ _HOMES = (
     "engine.progress",
     "engine.seeding",
     "engine.batches",
+    "distributed.meeting",
+    "store.metric_log",
     "base",
     "assembly.graft",
+    "assembly.saved_run",
 )
 
 

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from types import GenericAlias
 from typing import Any, Literal
 
 from pydantic import ConfigDict, with_config
@@ -52,7 +53,8 @@ def adapt_input(factory: Callable[..., Any]) -> Blueprint:
         return factory(**signature.keywords(given, rest))
 
     def get_model_input_fun(self: Any, dataset: Any) -> Any:
-        return describe_dataset(dataset, may_load_sample=True)
+        # A resumed run has its spec, and so needn't load a sample that it has trained on.
+        return getattr(self, "data_spec", None) or describe_dataset(dataset, may_load_sample=True)
 
     def gen_input_builder_fun(
         self: Any, dataset: Any, is_train: bool, *, collate: Component = reference("collator")
@@ -87,9 +89,10 @@ def _splits_type(signature: Signature) -> Any:
     """Each split may set any of the data set's own options."""
     fields = {name: option.annotation for name, option in signature.options.items()}
     extra: Any = "allow" if signature.takes_rest else "forbid"
-    split: Any = TypedDict("options", fields, total=False)  # type: ignore[misc, name-match]
-    split = with_config(ConfigDict(arbitrary_types_allowed=True, extra=extra))(split)
-    return dict[Literal["train", "val", "test"], split | None]
+    make_type: Any = TypedDict
+    configure = with_config(ConfigDict(arbitrary_types_allowed=True, extra=extra))
+    split = configure(make_type("options", fields, total=False))
+    return GenericAlias(dict, (Literal["train", "val", "test"], split | None))
 
 
 ADAPTERS = {"model": adapt_model, "optimizer": adapt_optimizer, "input": adapt_input}

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from trainer.assembly.checksums import source_checksums
+from trainer.assembly.jobs import pack_job
 from trainer.assembly.pipeline import Slot
 from trainer.assembly.resolve import Resolution, resolve, resolve_override
 from trainer.base import BaseTrainer
@@ -54,7 +55,10 @@ def graft(resolution: Resolution) -> type:
 
 def _subclass(base: type[Base], namespace: dict[str, Any]) -> type[Base]:
     namespace = {"__module__": base.__module__, "__doc__": base.__doc__, **namespace}
-    return types.new_class(f"Assembled{base.__name__}", (base,), {}, lambda ns: ns.update(namespace))
+    namespace["_is_grafted"] = True
+    return types.new_class(
+        f"Assembled{base.__name__}", (base,), {}, lambda ns: ns.update(namespace)
+    )
 
 
 def _methods(slot: Slot) -> dict[str, Callable[..., Any]]:
@@ -109,11 +113,16 @@ def _experiment(resolution: Resolution) -> Experiment:
                 + "\n".join(f"  {line}" for line in changed)
             )
 
+    forward = resolution.stages.get("forward")
     return Experiment(
         opts=opts,
         settings=resolution.settings,
-        components={kind: [s.component() for s in slots] for kind, slots in resolution.lists.items()},
+        components={
+            kind: [s.component() for s in slots] for kind, slots in resolution.lists.items()
+        },
+        whole_batch=bool(forward and forward.blueprint.traits.get("whole_batch")),
         source_checksums=source_checksums(resolution),
         activate_imports=resolution.finder.imports.activate,
         check_same=check_same,
+        pack=functools.partial(pack_job, resolution),
     )

@@ -35,6 +35,10 @@ class ImportScope:
         self._foreign: set[str] = set()
         self.activate()
 
+    @classmethod
+    def active(cls) -> "ImportScope":
+        return cls._active or cls()
+
     def activate(self) -> None:
         if ImportScope._active is self:
             return
@@ -148,7 +152,7 @@ def _is_found_in(name: str, folder: Path) -> bool:
         places = [*known.get("__path__", [])] or [known.get("__file__")]
     else:
         spec = importlib.util.find_spec(name)
-        places = [*(spec.submodule_search_locations or [spec.origin])] if spec else []
+        places = [*(spec.submodule_search_locations or [spec.origin or ""])] if spec else []
     return any(isinstance(place, str) and Path(place).parent == folder for place in places)
 
 

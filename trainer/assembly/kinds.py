@@ -18,6 +18,7 @@ METHOD_PARAMETERS: dict[str, tuple[str, ...]] = {
     "gen_optimizer_fun": ("model",),
     "gen_param_update_builder_fun": ("model", "optimizer"),
     "gen_rendezvous_ctx": (),
+    "check_output": (),
     "fun_conclude_operator": (),
     "assembleAllOutputs": (),
     "run_testing_net": ("split",),
@@ -52,6 +53,7 @@ _MODEL_HOOKS = (
     "fun_per_epoch_aftRunNet",
     "export_model",
 )
+_OUTPUT_HOOKS = ("check_output", "fun_conclude_operator")
 _INPUT_HOOKS = ("get_model_input_fun", "gen_input_builder_fun")
 
 KINDS: dict[str, Kind] = {
@@ -63,7 +65,7 @@ KINDS: dict[str, Kind] = {
         Kind("optimizer", "optimizers", True, ("gen_optimizer_fun",)),
         Kind("update", "parameter_updates", True, ("gen_param_update_builder_fun",)),
         Kind("rendezvous", "rendezvous", True, ("gen_rendezvous_ctx",)),
-        Kind("output", "outputs", True, ("assembleAllOutputs",), ("fun_conclude_operator",)),
+        Kind("output", "outputs", True, ("assembleAllOutputs",), _OUTPUT_HOOKS),
         Kind("override", "overrides", True),
         Kind("schedule", "schedules", arguments=("progress",)),
         Kind("meter", "meters", required=("update", "merge", "compute")),

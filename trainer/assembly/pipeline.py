@@ -79,7 +79,9 @@ class Pipeline:
                 found = self.finder.find(name.value, name.source, kind)
                 self.found.append(found)
                 name.value = str(found.reference)
-                with self.gathering(f"{where(path, name.source)}: {found.reference.short_name!r}: "):
+                with self.gathering(
+                    f"{where(path, name.source)}: {found.reference.short_name!r}: "
+                ):
                     slot = Slot(path, name, found, read_blueprint(found.value, kind, base))
                     slot.blueprint.options()
                     with self.gathering(f"{where(path, name.source)}: "):
@@ -136,7 +138,7 @@ class Pipeline:
         name = node.value.get("name")
         if name is None:
             keys = ", ".join(node.value)
-            problem = f"has options ({keys}) but no \"name\" of {kind.with_article} to take them"
+            problem = f'has options ({keys}) but no "name" of {kind.with_article} to take them'
             raise OptsError(f"{where(path, node.source)}: {problem}")
         interpolate(self.root, name, (*path, "name"))
         if name.is_none:

@@ -49,7 +49,7 @@ class Resolution:
     found: list[Found] = field(repr=False)
 
 
-def resolve(tree: Node, base: type = BaseTrainer) -> Resolution:
+def resolve(tree: Node, base: type = BaseTrainer, must_train: bool = True) -> Resolution:
     """Rewrite `tree` into the fully resolved opts, or raise every problem that it has."""
     pipeline = Pipeline(tree)
     _fill_sections(pipeline)
@@ -63,7 +63,8 @@ def resolve(tree: Node, base: type = BaseTrainer) -> Resolution:
     for slot in (*stages.values(), *(slot for slots in lists.values() for slot in slots)):
         pipeline.bind(slot)
     settings = _validate_settings(pipeline)
-    pipeline.problems += broken_rules(tree, base, stages, settings)
+    if must_train:
+        pipeline.problems += broken_rules(tree, base, stages, settings)
     pipeline.raise_problems()
     assert settings is not None
     paths = tree.value["import_paths"].value
@@ -177,7 +178,9 @@ def _expand_lists(pipeline: Pipeline, base: type, stages: dict[str, Slot]) -> di
                 interpolate(pipeline.root, node, path)
         if not isinstance(node.value, list):
             node.value = [] if node.is_none else [Node(node.value, node.source, node.text)]
-        slots = [pipeline.expand(KINDS[kind], item, (*path, i), base) for i, item in node.children()]
+        slots = [
+            pipeline.expand(KINDS[kind], item, (*path, i), base) for i, item in node.children()
+        ]
         lists[kind] = [slot for slot in slots if slot is not None]
     return lists
 

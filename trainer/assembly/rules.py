@@ -31,11 +31,9 @@ def broken_rules(
         if uses_optimizer is False and "optimizer" in stages:
             yield f"{update.place} is a whole update and takes no optimizer: set optimizer=null"
 
-    forward = stages.get("forward")
-    if settings is not None and forward and forward.blueprint.traits.get("whole_batch"):
-        sizes = settings.epoch_iter
-        if (sizes.batch_per_device or float("inf")) < (sizes.global_batch_size or 0):
-            yield (
-                f"{forward.place} couples the samples of a batch (whole_batch), so it can't be "
-                "accumulated: raise epoch_iter.batch_per_device or lower global_batch_size"
-            )
+    best = settings and settings.output.best
+    if settings and best and best.metric.startswith("val_") and not settings.input.val:
+        yield (
+            f"output.best watches {best.metric}, and there is no val split: set input.val to a "
+            "fraction or to true, or name another metric"
+        )

@@ -1,0 +1,109 @@
+"""Carries an experiment to the ranks, which assemble it again from its opts.
+
+Nothing of the user's travels by value: each module, class and function is imported again.
+"""
+
+import ast
+import importlib
+import inspect
+import io
+import pickle
+import sys
+import types
+from pathlib import Path
+from typing import Any
+
+from trainer.assembly.built_in import BuiltIn
+from trainer.assembly.importing import ImportScope
+from trainer.assembly.maps import find_entry
+from trainer.assembly.resolve import Resolution
+from trainer.errors import OptsError
+from trainer.opts.interpolate import escape
+from trainer.opts.settings import TRAINER_KEY
+
+
+def pack_job(resolution: Resolution, trainer_class: type, run_arguments: dict[str, Any]) -> bytes:
+    """Pickles of: the import path; the class or base; the maps' entries; the opts and arguments."""
+    opts = escape(resolution.tree.plain())
+    is_assembled = "_is_grafted" in vars(trainer_class)
+    if is_assembled and trainer_class.__base__ is not resolution.base:
+        raise OptsError("with several ranks, name the override in the opts that are assembled")
+    is_named = opts[TRAINER_KEY] != "base"
+    start = (None if is_named else resolution.base) if is_assembled else trainer_class
+    entries = {}
+    for found in resolution.found:
+        name = found.reference.target
+        entry, registered = find_entry(name, resolution.finder.maps), find_entry(name)
+        if entry and entry == registered and not isinstance(entry.value, BuiltIn):
+            entries[name] = _packed(entry.value, f"the module {name!r}")
+    return pickle.dumps(
+        {
+            "path": [entry or str(Path.cwd()) for entry in sys.path],
+            "argv": sys.argv,
+            "class": _packed(start, f"the class {trainer_class.__name__}"),
+            "is_assembled": is_assembled,
+            "entries": entries,
+            "opts": opts,
+            "arguments": _packed(run_arguments, "a watcher"),
+        }
+    )
+
+
+def _packed(value: Any, label: str) -> bytes:
+    content = io.BytesIO()
+    try:
+        _ByImport(content).dump(value)
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        raise OptsError(
+            f"each rank is a new process, and can't import {label} again: {error}. "
+            "Define it at the top level of a .py file, and name that in the opts."
+        ) from None
+    return content.getvalue()
+
+
+class _ByImport(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, types.ModuleType):
+            return _import_again, (value.__name__, _file_of(value, value.__name__), "")
+        if not (inspect.isclass(value) or inspect.isfunction(value)):
+            return NotImplemented
+        name = value.__qualname__
+        if "<" in name:
+            raise pickle.PicklingError(f"{name} is a lambda or is defined inside a function")
+        module = sys.modules.get(value.__module__)
+        if module is None and inspect.isfunction(value):
+            return _import_again, (value.__module__, value.__code__.co_filename, name)
+        if module is None or not value.__module__.startswith(("__main__", "_modmap_")):
+            return NotImplemented
+        return _import_again, (value.__module__, _file_of(module, name), name)
+
+
+def _file_of(module: types.ModuleType, name: str) -> str:
+    file = getattr(module, "__file__", None)
+    if not (file and Path(file).is_file()):
+        raise pickle.PicklingError(f"{name} was made in a notebook, at a prompt or by code")
+    if module.__name__ == "__main__":
+        top = ast.parse(Path(file).read_bytes()).body
+        guards = [s for s in top if isinstance(s, ast.If) and "__main__" in ast.unparse(s.test)]
+        if not guards:
+            raise pickle.PicklingError(
+                f'{name} is in a script that has no `if __name__ == "__main__":` around its work'
+            )
+        inside = (getattr(node, "name", None) for guard in guards for node in ast.walk(guard))
+        if name.partition(".")[0] in inside:
+            raise pickle.PicklingError(f'{name} is defined under `if __name__ == "__main__":`')
+    return file
+
+
+def _import_again(module_name: str, file: str, qualified_name: str) -> Any:
+    found: Any = None
+    if not module_name.startswith(("__main__", "_modmap_")):
+        try:
+            found = importlib.import_module(module_name)
+        except ModuleNotFoundError:
+            found = None  # It was loaded from its file, under a name of the user's choosing.
+    if getattr(found, "__file__", None) != file:
+        found = ImportScope.active().import_file(Path(file).absolute())
+    for name in filter(None, qualified_name.split(".")):
+        found = getattr(found, name)
+    return found

@@ -1,0 +1,109 @@
+"""The commands. Each imports what it needs itself, so that `--help` doesn't wait for torch."""
+
+import shlex
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from trainer.errors import ChangedRunError, ModmapError, RunStopped
+
+
+class _Commands(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            return super().invoke(context)
+        except RunStopped as stop:
+            click.echo(str(stop), err=True)
+            raise SystemExit(stop.exit_status) from None
+        except ModmapError as error:
+            click.echo(f"Error: {error}", err=True)
+            if isinstance(error, ChangedRunError):
+                command = shlex.join(["modmap", *sys.argv[1:], *error.fork_overrides])
+                click.echo(f"To start a new run from its weights:\n  {command}", err=True)
+            raise SystemExit(error.exit_status) from None
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            raise SystemExit(130) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="module-map-trainer")
+def main() -> None:
+    """Assemble a PyTorch trainer from an opts file, and run it. Try `modmap run quickstart`."""
+
+
+def _takes_opts(command: Callable[..., None]) -> Callable[..., None]:
+    overrides = click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
+    return click.argument("opts")(overrides(command))
+
+
+_takes_maps = click.option(
+    "--map", "maps", multiple=True, metavar="FILE", help="A module map of your own to include."
+)
+
+
+@main.command()
+@_takes_opts
+@click.option("--fresh", is_flag=True, help="Move an earlier run aside and start again.")
+@click.option("--accept-changed-code", is_flag=True, help="Resume though stage files were edited.")
+def run(opts: str, overrides: tuple[str, ...], fresh: bool, accept_changed_code: bool) -> None:
+    """Train an opts file or a recipe, or resume its run.
+
+    \b
+    modmap run quickstart
+    modmap run exp.json optimizer=sgd optimizer.lr=0.1 epoch_iter.num_epochs=5
+
+    Exit status: 0 finished, 1 failed, 2 refused, 75 stopped by a signal with a checkpoint saved.
+    """
+    from trainer.assembly.graft import get_trainer
+    from trainer.cli.display import show_log, show_result
+    from trainer.cli.progress import ProgressDisplay
+
+    show_log()
+    trainer = get_trainer(opts, overrides)
+    with ProgressDisplay() as progress:
+        result = trainer.run(
+            fresh=fresh, accept_changed_code=accept_changed_code, watchers=[progress]
+        )
+    if getattr(trainer, "rank", 0) == 0:
+        show_result(result, trainer.folder)
+
+
+@main.command("list")
+@click.argument("kind", required=False)
+@_takes_maps
+def list_(kind: str | None, maps: tuple[str, ...]) -> None:
+    """List the modules and recipes, or those of one KIND."""
+    from trainer.assembly.catalogue import catalogue
+    from trainer.cli.display import show_listings
+
+    show_listings(catalogue(kind, maps))
+
+
+@main.command()
+@click.argument("name")
+@_takes_maps
+def show(name: str, maps: tuple[str, ...]) -> None:
+    """Show a module's options, defaults and presets, or a recipe's opts."""
+    from trainer.assembly.maps import find_entry
+    from trainer.opts.recipes import shipped_recipes
+
+    if name in shipped_recipes() and find_entry(name) is None:
+        click.echo(shipped_recipes()[name].read_text(encoding="utf-8"), nl=False)
+        return
+    from trainer.assembly.describe import describe
+    from trainer.cli.display import show_description
+
+    show_description(name, describe(name, maps))
+
+
+@main.command()
+@_takes_opts
+def explain(opts: str, overrides: tuple[str, ...]) -> None:
+    """Show where each value and each method comes from. Reads no data."""
+    from trainer.assembly import describe
+    from trainer.cli.display import show_explanation
+
+    show_explanation(describe.explain(opts, overrides))

@@ -1,0 +1,125 @@
+"""The core's public pieces, from which a stage can make a step of its own."""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from trainer.distributed.gather import gather_rows
+from trainer.distributed.ranks import Ranks
+from trainer.engine.dealing import Share
+from trainer.engine.evaluation import evaluating
+from trainer.engine.events import Events
+from trainer.engine.feed import Feed
+from trainer.engine.gradients import Gradients
+from trainer.engine.norms import gradient_norm, scale_gradients
+from trainer.engine.position import Position
+from trainer.engine.seeding import derive_seed, seed_generators
+from trainer.errors import TrainingError
+from trainer.stages import Stages
+from trainer.store.journal import Journal
+
+
+class Pieces(Stages):
+    _at: Position
+    _ranks: Ranks
+    _events: Events
+    _feeds: dict[str, Feed]
+    _gradients: Gradients
+    _journal: Journal
+    _seed: int
+    _total_steps: int | None
+    _forward: Callable[[Any], Any]
+    _update: Callable[[int], Any]
+    #: The step in hand, and how many gradients have been computed for it.
+    _share: Share
+    _passes = 0
+    _wants_stop = False
+
+    @property
+    def step(self) -> int:
+        """The updates done."""
+        return self._at.step
+
+    @property
+    def total_steps(self) -> int | None:
+        """None for a stream of unknown length, unless `num_steps` is set."""
+        self._at.uses_length = True
+        return self._total_steps
+
+    @property
+    def steps_per_epoch(self) -> int | None:
+        return self._feeds["train"].steps_per_epoch
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """The latest value of each logged metric."""
+        return dict(self._at.metrics)
+
+    def compute_gradients(
+        self,
+        batches: list[Any],
+        forward: Callable[[Any], Any] | None = None,
+        *,
+        parameters: Iterable[Tensor] | None = None,
+        name: str | None = "loss",
+    ) -> Any:
+        """Replace the gradients with those of the mean loss over the global batch; give that loss.
+
+        `forward` defaults to the forward pass stage's, and `parameters` to all of the model's.
+        The loss is logged as `train_<name>`, unless `name` is None.
+        """
+        share = self._share
+        if batches is not share.batches:
+            if len(batches) != len(share.batches):
+                raise TrainingError("compute_gradients needs one batch for each that the step has")
+            share = replace(share, batches=list(batches))
+        only = None if parameters is None else [p for p in parameters if p.requires_grad]
+        step, self._passes = self._at.step, self._passes + 1
+        seed_generators(derive_seed(self._seed, step, self._passes, self.rank), self.device)
+        tally, loss = self._gradients.compute(forward or self._forward, share, step, only)
+        # The same on all ranks again, so that an update that draws noise keeps them equal.
+        seed_generators(derive_seed(self._seed, step, self._passes), self.device)
+        if name is not None:
+            self._journal.tallies[name] = tally
+        return loss
+
+    def update_parameters(self) -> None:
+        """Call the parameter update stage's `update` for this step."""
+        returned = self._update(self._at.step)
+        if isinstance(returned, Mapping):
+            self.log(**returned)
+
+    def clip_gradients(self, max_norm: float, parameters: Iterable[Tensor] | None = None) -> Tensor:
+        """As torch's `clip_grad_norm_`, under any strategy. Gives the norm before clipping."""
+        chosen = self._gradients.parameters if parameters is None else list(parameters)
+        norm = gradient_norm(chosen)
+        factor = torch.clamp(max_norm / (norm + 1e-6), max=1.0)
+        if not factor.is_cpu or factor < 1:
+            scale_gradients(chosen, factor)
+        return norm
+
+    def gather(self, tensor: Tensor) -> Tensor:
+        """The rows of every rank, in the global batch's order. Gradients flow back through it."""
+        if self.world_size > 1 and not self._feeds["train"].dealer.in_lockstep:
+            raise TrainingError("a forward pass that uses self.gather must set whole_batch = True")
+        return gather_rows(tensor[:0] if self._gradients.is_filler else tensor, self._ranks)
+
+    def call_model(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call a function that uses the model, in the run's precision and under its strategy."""
+        return self._gradients.call(function, *arguments)
+
+    def evaluating(self) -> AbstractContextManager[None]:
+        """Eval mode and no gradients. Afterwards the modes and the random state are as before."""
+        return evaluating(self.model, self.device)
+
+    def log(self, **values: Any) -> None:
+        """Add numbers or scalar tensors to this step's row, if it is one that is logged."""
+        self._journal.extras.update(values)
+
+    def request_stop(self) -> None:
+        """Finish the run after this step, as if this were its length. One rank's call is enough."""
+        self._wants_stop = True

@@ -1,0 +1,52 @@
+"""Runs convolutions on channels-last activations, wherever none of the user's code can see them.
+
+Weights keep their layout, and each region's output is made contiguous again, so `.view` works.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+@contextmanager
+def channels_last(model: nn.Module) -> Iterator[None]:
+    hooks = []
+    for region in _regions(model):
+        hooks += [region.register_forward_pre_hook(_enter), region.register_forward_hook(_leave)]
+    try:
+        yield
+    finally:
+        for hook in hooks:
+            hook.remove()
+
+
+def _regions(module: nn.Module) -> Iterator[nn.Module]:
+    """The largest parts that hold a convolution and take any layout."""
+    inside = list(module.modules())
+    if len(inside) > 1 and any(isinstance(each, nn.Conv2d) for each in inside):
+        if all(map(_takes_any_layout, inside)):
+            yield module
+        else:
+            for child in module.children():
+                yield from _regions(child)
+
+
+def _takes_any_layout(module: nn.Module) -> bool:
+    is_torchs = type(module).forward.__module__.startswith("torch.nn.modules.")
+    has_hooks = bool(module._forward_hooks or module._forward_pre_hooks)
+    return (is_torchs or getattr(module, "supports_channels_last", False)) and not has_hooks
+
+
+def _enter(_: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(x.to(memory_format=torch.channels_last) if _is_image(x) else x for x in inputs)
+
+
+def _leave(_: nn.Module, __: Any, output: Any) -> Any:
+    return output.contiguous() if _is_image(output) else output
+
+
+def _is_image(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.ndim == 4

@@ -1,0 +1,59 @@
+"""Chooses the techniques of a run, and applies them."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any
+
+from torch import nn
+from torch.optim import Optimizer
+
+from trainer.distributed.layout import Layout
+from trainer.engine.batches import BatchBuilder
+from trainer.engine.sources import SampleSource, Source
+from trainer.opts.settings import Settings, SpeedPlan
+from trainer.speed.allocator import keeping_freed_memory
+from trainer.speed.channels_last import channels_last
+from trainer.speed.fused import fuse
+from trainer.speed.resident import resident_source
+
+_MOST_WORKERS = 8
+
+
+def choose_plan(settings: Settings, layout: Layout) -> SpeedPlan:
+    wanted, on_cpu = settings.runtime.speed, layout.device.type == "cpu"
+    if isinstance(wanted, SpeedPlan):
+        plan = wanted
+    elif wanted == "off":
+        plan = SpeedPlan()
+    else:
+        # On the CPU, loader workers would only take cores from the model.
+        spare_cores = (os.cpu_count() or 1) // layout.ranks_per_host - 1
+        plan = SpeedPlan(
+            resident_data=True,
+            fused_optimizer=True,
+            channels_last=True,
+            keep_freed_memory=on_cpu,
+            num_workers=0 if on_cpu else max(0, min(_MOST_WORKERS, spare_cores)),
+        )
+    workers = settings.input.num_workers
+    return plan if workers is None else replace(plan, num_workers=workers)
+
+
+def source_for(plan: SpeedPlan, dataset: Any, builder: BatchBuilder) -> Source:
+    resident = resident_source(dataset, builder) if plan.resident_data else None
+    return resident or SampleSource(dataset, builder, plan.num_workers)
+
+
+@contextmanager
+def applied(plan: SpeedPlan, model: nn.Module, optimizers: Iterable[Optimizer]) -> Iterator[None]:
+    """Afterwards the model and the process are as they were."""
+    with ExitStack() as undo:
+        if plan.keep_freed_memory:
+            undo.enter_context(keeping_freed_memory())
+        if plan.channels_last:
+            undo.enter_context(channels_last(model))
+        for optimizer in optimizers if plan.fused_optimizer else ():
+            fuse(optimizer)
+        yield
