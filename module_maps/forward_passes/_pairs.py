@@ -1,0 +1,78 @@
+"""What the forward passes over (input, target) batches have in common."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from trainer import BaseTrainer, DataError
+
+NO_TARGET = -100
+
+
+def split_pair(batch: Any) -> tuple[Any, Tensor]:
+    if not (isinstance(batch, list | tuple) and len(batch) == 2 and isinstance(batch[1], Tensor)):
+        got = f"a {type(batch).__name__}"
+        if isinstance(batch, list | tuple | Mapping):
+            items = [item if isinstance(item, str) else type(item).__name__ for item in batch]
+            got += f" of {', '.join(items[:6])}"
+        raise DataError(f"this forward pass takes batches of (input, target tensor); got {got}")
+    return batch[0], batch[1]
+
+
+def labels_in_data(trainer: BaseTrainer, key: str) -> int:
+    """How many labels the data says it has. A GPU can't report a bad label, so this is checked."""
+    return (trainer.data_spec.get(key) or 0) if isinstance(trainer.data_spec, dict) else 0
+
+
+def class_loss(
+    loss: Callable[..., Tensor],
+    scores: Tensor,
+    target: Tensor,
+    class_weights: Tensor | None = None,
+    ignored: int = NO_TARGET,
+    known_labels: int = 0,
+) -> dict[str, Any]:
+    """A loss like cross-entropy, with its `weight`: torch takes its mean over the class weights."""
+    classes = scores.shape[1] if scores.ndim > 1 else 0
+    if target.is_floating_point() and target.shape == scores.shape:  # Probabilities.
+        weight: Any = target.numel() // max(classes, 1)
+        return {
+            "loss": loss(scores, target),
+            "weight": weight,
+            "prediction": scores,
+            "target": target,
+        }
+    wanted = (*scores.shape[:1], *scores.shape[2:])
+    if target.is_floating_point() or not classes or target.numel() * classes != scores.numel():
+        raise DataError(
+            f"scores of shape {tuple(scores.shape)} need whole-number labels of shape {wanted}; "
+            f"got {target.dtype} of shape {tuple(target.shape)}"
+        )
+    if known_labels > classes:
+        raise _beyond(known_labels - 1, classes)
+    if class_weights is not None and len(class_weights) != classes:
+        raise DataError(f"there are {len(class_weights)} class weights for {classes} classes")
+    target = (target if target.shape == wanted else target.reshape(wanted)).long()
+    is_counted = target != ignored
+    try:
+        mean = loss(scores, target)
+    except (IndexError, RuntimeError):
+        outside = target[is_counted & ((target < 0) | (target >= classes))]
+        if len(outside):
+            raise _beyond(int(outside[0]), classes) from None
+        raise
+    weights = is_counted
+    if class_weights is not None:
+        weights = class_weights[target * is_counted] * is_counted
+    if ignored != NO_TARGET:
+        target = torch.where(is_counted, target, NO_TARGET)  # As the meters know it.
+    return {"loss": mean, "weight": weights.sum(), "prediction": scores, "target": target}
+
+
+def _beyond(label: int, classes: int) -> DataError:
+    return DataError(
+        f"the data has the label {label}, but the model scores only {classes} classes, "
+        f"0 to {classes - 1}"
+    )

@@ -1,0 +1,25 @@
+"""Next-token cross-entropy on batches of (ids, next ids), weighted by token. -100 is padding."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import nn
+from torch.nn import functional
+
+from module_maps.forward_passes._pairs import class_loss, labels_in_data, split_pair
+from trainer import BaseTrainer
+
+default_meters = ["perplexity"]
+
+
+def gen_forward_pass_builder_fun(
+    self: BaseTrainer, model: nn.Module, is_train: bool
+) -> Callable[[Any], dict[str, Any]]:
+    tokens = labels_in_data(self, "vocab_size")
+
+    def forward(batch: Any) -> dict[str, Any]:
+        ids, next_ids = split_pair(batch)
+        logits = model(ids).flatten(0, -2)
+        return class_loss(functional.cross_entropy, logits, next_ids.flatten(), known_labels=tokens)
+
+    return forward

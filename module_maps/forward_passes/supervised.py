@@ -1,0 +1,85 @@
+"""Any loss of (prediction, target), on batches of (input, target).
+
+The loss must be a mean. For cross-entropy and NLL, class weights and ignored labels are taken
+into the weight of the batch. A loss of your own may return a dict of `loss` and `weight`.
+"""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from module_maps.forward_passes._pairs import NO_TARGET, class_loss, labels_in_data, split_pair
+from trainer import BaseTrainer, Component, DataError, OptsError, reference
+
+_CLASS_LOSSES = (nn.CrossEntropyLoss, nn.NLLLoss, functional.cross_entropy, functional.nll_loss)
+
+
+def gen_forward_pass_builder_fun(
+    self: BaseTrainer,
+    model: nn.Module,
+    is_train: bool,
+    *,
+    loss: Component = reference("loss", "torch.nn:MSELoss"),
+) -> Callable[[Any], dict[str, Any]]:
+    criterion = _on_device(loss.build(), self)
+    settings = getattr(criterion, "keywords", {})
+
+    def setting(name: str, default: Any) -> Any:
+        return settings.get(name, getattr(criterion, name, default))
+
+    reduction = setting("reduction", "mean")
+    if reduction not in ("mean", "batchmean"):
+        raise OptsError(f"supervised needs a loss that is a mean, not reduction={reduction!r}")
+    is_over_classes = loss.target in _CLASS_LOSSES or isinstance(criterion, _CLASS_LOSSES[:2])
+    is_elementwise = loss.target.__module__.startswith("torch.nn") and not is_over_classes
+    weights, ignored = setting("weight", None), setting("ignore_index", NO_TARGET)
+    labels = labels_in_data(self, "num_classes")
+
+    def forward(batch: Any) -> dict[str, Any]:
+        inputs, target = split_pair(batch)
+        prediction = model(inputs)
+        if is_over_classes:
+            return class_loss(criterion, prediction, target, weights, ignored, labels)
+        outputs: dict[str, Any] = {}
+        if is_elementwise and "Margin" not in loss.reference.short_name.title():
+            target = _shaped_like(prediction, target)
+            outputs["weight"] = len(target) if reduction == "batchmean" else target.numel()
+        value = criterion(prediction, target)
+        outputs |= value if isinstance(value, Mapping) else {"loss": value}
+        return {"prediction": prediction, "target": target, **outputs}
+
+    return forward
+
+
+def _on_device(criterion: Any, trainer: BaseTrainer) -> Any:
+    if isinstance(criterion, functools.partial):
+        moved = {
+            k: v.to(trainer.device) for k, v in criterion.keywords.items() if isinstance(v, Tensor)
+        }
+        return functools.partial(criterion, **moved)
+    if isinstance(criterion, nn.Module):
+        if any(parameter.requires_grad for parameter in criterion.parameters()):
+            raise OptsError("a loss's own parameters would never be trained: put them in the model")
+        return criterion.to(trainer.device)
+    return criterion
+
+
+def _shaped_like(prediction: Tensor, target: Tensor) -> Tensor:
+    """torch would broadcast (N, 1) against (N,) to (N, N), and train on nonsense."""
+    if target.shape != prediction.shape:
+        if target.squeeze().shape != prediction.squeeze().shape:
+            raise DataError(
+                f"the model predicts shape {tuple(prediction.shape)}, but the targets have "
+                f"shape {tuple(target.shape)}"
+            )
+        target = target.reshape(prediction.shape)
+    is_matching = target.is_floating_point() and target.itemsize <= max(4, prediction.itemsize)
+    return (
+        target
+        if is_matching
+        else target.to(prediction.dtype if prediction.itemsize > 4 else torch.float32)
+    )

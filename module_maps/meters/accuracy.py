@@ -1,0 +1,39 @@
+"""The share of labels that are among the `top_k` highest scores."""
+
+from typing import Any
+
+from pydantic import PositiveInt
+
+from trainer import DataError
+
+
+class Accuracy:
+    def __init__(self, top_k: PositiveInt = 1) -> None:
+        self.name = "accuracy" if top_k == 1 else f"accuracy_top{top_k}"
+        self._top_k = top_k
+        # Sums stay on the device, so that an evaluation never waits for a GPU.
+        self._right: Any = 0
+        self._counted: Any = 0
+
+    def update(self, outputs: dict[str, Any]) -> None:
+        scores, labels = outputs["prediction"], outputs["target"]
+        if labels.shape == scores.shape and scores.ndim > 1 and scores.shape[1] > 1:
+            labels = labels.argmax(1)  # Probabilities.
+        if scores.ndim < 2 or labels.shape != (len(scores), *scores.shape[2:]):
+            raise DataError(
+                "accuracy needs a score for each class in dimension 1, and labels; got shapes "
+                f"{tuple(scores.shape)} and {tuple(labels.shape)}"
+            )
+        if self._top_k == 1:
+            chosen = scores.argmax(1, keepdim=True)
+        else:
+            chosen = scores.topk(min(self._top_k, scores.shape[1]), 1).indices
+        self._right += (chosen == labels.unsqueeze(1)).sum()
+        self._counted += (labels != -100).sum()
+
+    def merge(self, other: "Accuracy") -> None:
+        self._right += int(other._right)
+        self._counted += int(other._counted)
+
+    def compute(self) -> float:
+        return int(self._right) / int(self._counted) if self._counted else float("nan")

@@ -1,0 +1,95 @@
+"""A GPT-2-style language model, whose output layer is tied to its embedding.
+
+It maps ids of shape (batch, time) to logits of shape (batch, time, vocabulary).
+"""
+
+import math
+from typing import Annotated
+
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+from torch.nn import functional
+
+from module_maps.models._sizes import from_data
+from trainer import BaseTrainer, OptsError
+
+
+def _linear(inputs: int, outputs: int, bias: bool, deviation: float = 0.02) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs, bias)
+    nn.init.normal_(layer.weight, std=deviation)
+    if bias:
+        nn.init.zeros_(layer.bias)
+    return layer
+
+
+class TransformerBlock(nn.Module):
+    def __init__(self, width: int, heads: int, dropout: float, bias: bool, layers: int) -> None:
+        super().__init__()
+        # Each block adds to the residual stream twice, and the sum should keep its scale.
+        deviation = 0.02 / math.sqrt(2 * layers)
+        self.heads, self.dropout = heads, nn.Dropout(dropout)
+        self.attention_norm = nn.LayerNorm(width, bias=bias)
+        self.attention_in = _linear(width, 3 * width, bias)
+        self.attention_out = _linear(width, width, bias, deviation)
+        self.mlp_norm = nn.LayerNorm(width, bias=bias)
+        self.mlp_in = _linear(width, 4 * width, bias)
+        self.mlp_out = _linear(4 * width, width, bias, deviation)
+
+    def forward(self, x: Tensor) -> Tensor:
+        projected = self.attention_in(self.attention_norm(x)).unflatten(2, (3, self.heads, -1))
+        query, key, value = (part.transpose(1, 2) for part in projected.unbind(2))
+        attended = functional.scaled_dot_product_attention(
+            query, key, value, dropout_p=self.dropout.p * self.training, is_causal=True
+        )
+        x = x + self.dropout(self.attention_out(attended.transpose(1, 2).flatten(2)))
+        return x + self.dropout(self.mlp_out(functional.gelu(self.mlp_in(self.mlp_norm(x)))))
+
+
+class GPT(nn.Module):
+    def __init__(
+        self,
+        vocab_size: int,
+        context: int,
+        layers: int = 4,
+        heads: int = 4,
+        width: int = 128,
+        dropout: float = 0.0,
+        bias: bool = False,
+    ) -> None:
+        super().__init__()
+        if width % heads:
+            raise OptsError(f"gpt: the width, {width}, must be a multiple of the heads, {heads}")
+        self.tokens, self.positions = nn.Embedding(vocab_size, width), nn.Embedding(context, width)
+        nn.init.normal_(self.tokens.weight, std=0.02)
+        nn.init.normal_(self.positions.weight, std=0.02)
+        self.dropout = nn.Dropout(dropout)
+        blocks = (TransformerBlock(width, heads, dropout, bias, layers) for _ in range(layers))
+        self.blocks = nn.Sequential(*blocks)
+        self.norm = nn.LayerNorm(width, bias=bias)
+        self.head = nn.Linear(width, vocab_size, bias=False)
+        self.head.weight = self.tokens.weight
+
+    def forward(self, ids: Tensor) -> Tensor:
+        x = self.tokens(ids) + self.positions.weight[: ids.shape[1]]
+        return self.head(self.norm(self.blocks(self.dropout(x))))
+
+
+def init_model(
+    self: BaseTrainer,
+    *,
+    layers: PositiveInt = 4,
+    heads: PositiveInt = 4,
+    width: PositiveInt = 128,
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0,
+    bias: bool = False,
+    vocab_size: PositiveInt | None = None,
+    context: PositiveInt | None = None,
+) -> nn.Module:
+    vocab_size = vocab_size or from_data(self, "vocab_size", "vocab_size")
+    context = context or from_data(self, "context", "context")
+    needed = self.data_spec.get("context", 0) if isinstance(self.data_spec, dict) else 0
+    if context < needed:
+        raise OptsError(
+            f"gpt: model.context is {context}, but the input's windows are {needed} long"
+        )
+    return GPT(vocab_size, context, layers, heads, width, dropout, bias)

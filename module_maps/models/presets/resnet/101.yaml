@@ -1,0 +1,2 @@
+blocks: [3, 4, 23, 3]
+bottleneck: true

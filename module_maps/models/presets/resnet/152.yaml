@@ -1,0 +1,2 @@
+blocks: [3, 8, 36, 3]
+bottleneck: true

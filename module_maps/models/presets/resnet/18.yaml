@@ -1,0 +1,2 @@
+blocks: [2, 2, 2, 2]
+bottleneck: false

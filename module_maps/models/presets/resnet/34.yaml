@@ -1,0 +1,2 @@
+blocks: [3, 4, 6, 3]
+bottleneck: false

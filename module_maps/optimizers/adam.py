@@ -1,0 +1,28 @@
+"""Adam, whose weight decay is added to the gradient.
+
+`groups` is a list of {pattern, lr, weight_decay}; a parameter joins the first that matches.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from pydantic import NonNegativeFloat
+from torch import nn
+
+from module_maps.optimizers._groups import Beta, Group, parameter_groups
+from trainer import BaseTrainer
+
+
+def gen_optimizer_fun(
+    self: BaseTrainer,
+    model: nn.Module,
+    *,
+    lr: NonNegativeFloat = 1e-3,
+    betas: tuple[Beta, Beta] = (0.9, 0.999),
+    eps: NonNegativeFloat = 1e-8,
+    weight_decay: NonNegativeFloat = 0.0,
+    groups: Sequence[Group] = (),
+    decay_norms_and_biases: bool = True,
+) -> torch.optim.Optimizer:
+    parameters = parameter_groups(model, groups, decay_norms_and_biases)
+    return torch.optim.Adam(parameters, lr, betas, eps, weight_decay)
