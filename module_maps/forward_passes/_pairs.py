@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trainer import BaseTrainer, DataError
+from trainer import BaseTrainer, DataError, TrainingError
 
 NO_TARGET = -100
 
@@ -26,6 +26,24 @@ def labels_in_data(trainer: BaseTrainer, key: str) -> int:
     return (trainer.data_spec.get(key) or 0) if isinstance(trainer.data_spec, dict) else 0
 
 
+def as_prediction(returned: Any) -> Tensor:
+    if not isinstance(returned, Tensor):
+        raise TrainingError(
+            f"this forward pass needs a model that returns one tensor, not a "
+            f"{type(returned).__name__}. For other models, write a forward pass of your own."
+        )
+    return returned
+
+
+def class_scores(trainer: BaseTrainer, returned: Any, target: Tensor) -> Tensor:
+    """A language model's classes come last, and torch would take its positions for them."""
+    scores = as_prediction(returned)
+    has_positions = scores.ndim == 3 and scores.shape[:2] == target.shape
+    if has_positions and labels_in_data(trainer, "vocab_size"):
+        raise DataError("the model scores each token of a sequence: set forward=language_model")
+    return scores
+
+
 def class_loss(
     loss: Callable[..., Tensor],
     scores: Tensor,
@@ -36,24 +54,20 @@ def class_loss(
 ) -> dict[str, Any]:
     """A loss like cross-entropy, with its `weight`: torch takes its mean over the class weights."""
     classes = scores.shape[1] if scores.ndim > 1 else 0
-    if target.is_floating_point() and target.shape == scores.shape:  # Probabilities.
-        weight: Any = target.numel() // max(classes, 1)
-        return {
-            "loss": loss(scores, target),
-            "weight": weight,
-            "prediction": scores,
-            "target": target,
-        }
+    if class_weights is not None and len(class_weights) != classes:
+        raise DataError(f"there are {len(class_weights)} class weights for {classes} classes")
+    # Probabilities. Over a single class they are a regression's targets, and the loss is always 0.
+    if target.is_floating_point() and target.shape == scores.shape and classes > 1:
+        mean, count = loss(scores, target), target.numel() // classes
+        return {"loss": mean, "weight": count, "prediction": scores, "target": target}
     wanted = (*scores.shape[:1], *scores.shape[2:])
     if target.is_floating_point() or not classes or target.numel() * classes != scores.numel():
         raise DataError(
             f"scores of shape {tuple(scores.shape)} need whole-number labels of shape {wanted}; "
             f"got {target.dtype} of shape {tuple(target.shape)}"
         )
-    if known_labels > classes:
+    if known_labels > classes and known_labels - 1 != ignored:
         raise _beyond(known_labels - 1, classes)
-    if class_weights is not None and len(class_weights) != classes:
-        raise DataError(f"there are {len(class_weights)} class weights for {classes} classes")
     target = (target if target.shape == wanted else target.reshape(wanted)).long()
     is_counted = target != ignored
     try:

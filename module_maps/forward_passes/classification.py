@@ -9,7 +9,7 @@ from pydantic import NonNegativeFloat
 from torch import nn
 from torch.nn import functional
 
-from module_maps.forward_passes._pairs import class_loss, labels_in_data, split_pair
+from module_maps.forward_passes._pairs import class_loss, class_scores, labels_in_data, split_pair
 from trainer import BaseTrainer
 
 default_meters = ["accuracy"]
@@ -28,6 +28,7 @@ def gen_forward_pass_builder_fun(
 
     def forward(batch: Any) -> dict[str, Any]:
         inputs, target = split_pair(batch)
-        return class_loss(loss, model(inputs), target, weights, known_labels=labels)
+        scores = class_scores(self, model(inputs), target)
+        return class_loss(loss, scores, target, weights, known_labels=labels)
 
     return forward

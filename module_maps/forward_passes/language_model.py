@@ -6,7 +6,7 @@ from typing import Any
 from torch import nn
 from torch.nn import functional
 
-from module_maps.forward_passes._pairs import class_loss, labels_in_data, split_pair
+from module_maps.forward_passes._pairs import as_prediction, class_loss, labels_in_data, split_pair
 from trainer import BaseTrainer
 
 default_meters = ["perplexity"]
@@ -19,7 +19,8 @@ def gen_forward_pass_builder_fun(
 
     def forward(batch: Any) -> dict[str, Any]:
         ids, next_ids = split_pair(batch)
-        logits = model(ids).flatten(0, -2)
+        scores = as_prediction(model(ids))
+        logits = scores.reshape(-1, scores.shape[-1])
         return class_loss(functional.cross_entropy, logits, next_ids.flatten(), known_labels=tokens)
 
     return forward

@@ -5,6 +5,7 @@ into the weight of the batch. A loss of your own may return a dict of `loss` and
 """
 
 import functools
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -12,10 +13,24 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from module_maps.forward_passes._pairs import NO_TARGET, class_loss, labels_in_data, split_pair
+from module_maps.forward_passes._pairs import (
+    NO_TARGET,
+    as_prediction,
+    class_loss,
+    class_scores,
+    labels_in_data,
+    split_pair,
+)
 from trainer import BaseTrainer, Component, DataError, OptsError, reference
 
 _CLASS_LOSSES = (nn.CrossEntropyLoss, nn.NLLLoss, functional.cross_entropy, functional.nll_loss)
+#: torch's other losses compare a prediction with a target of its own shape.
+_INDEX_LOSSES = (
+    nn.MultiMarginLoss,
+    nn.MultiLabelMarginLoss,
+    functional.multi_margin_loss,
+    functional.multilabel_margin_loss,
+)
 
 
 def gen_forward_pass_builder_fun(
@@ -26,6 +41,7 @@ def gen_forward_pass_builder_fun(
     loss: Component = reference("loss", "torch.nn:MSELoss"),
 ) -> Callable[[Any], dict[str, Any]]:
     criterion = _on_device(loss.build(), self)
+    _check_takes_a_pair(criterion)
     settings = getattr(criterion, "keywords", {})
 
     def setting(name: str, default: Any) -> Any:
@@ -35,7 +51,8 @@ def gen_forward_pass_builder_fun(
     if reduction not in ("mean", "batchmean"):
         raise OptsError(f"supervised needs a loss that is a mean, not reduction={reduction!r}")
     is_over_classes = loss.target in _CLASS_LOSSES or isinstance(criterion, _CLASS_LOSSES[:2])
-    is_elementwise = loss.target.__module__.startswith("torch.nn") and not is_over_classes
+    is_torchs = loss.target.__module__.startswith("torch.nn.")
+    is_elementwise = is_torchs and loss.target not in _INDEX_LOSSES
     weights, ignored = setting("weight", None), setting("ignore_index", NO_TARGET)
     labels = labels_in_data(self, "num_classes")
 
@@ -43,16 +60,28 @@ def gen_forward_pass_builder_fun(
         inputs, target = split_pair(batch)
         prediction = model(inputs)
         if is_over_classes:
-            return class_loss(criterion, prediction, target, weights, ignored, labels)
+            scores = class_scores(self, prediction, target)
+            return class_loss(criterion, scores, target, weights, ignored, labels)
         outputs: dict[str, Any] = {}
-        if is_elementwise and "Margin" not in loss.reference.short_name.title():
-            target = _shaped_like(prediction, target)
+        if is_elementwise:
+            target = _shaped_like(as_prediction(prediction), target)
             outputs["weight"] = len(target) if reduction == "batchmean" else target.numel()
         value = criterion(prediction, target)
         outputs |= value if isinstance(value, Mapping) else {"loss": value}
         return {"prediction": prediction, "target": target, **outputs}
 
     return forward
+
+
+def _check_takes_a_pair(criterion: Any) -> None:
+    if isinstance(criterion, nn.Module):
+        try:
+            inspect.signature(criterion.forward).bind("prediction", "target")
+        except TypeError as error:
+            raise OptsError(
+                f"supervised calls loss(prediction, target), which {type(criterion).__name__} "
+                f"doesn't take: {error}"
+            ) from None
 
 
 def _on_device(criterion: Any, trainer: BaseTrainer) -> Any:
@@ -77,9 +106,4 @@ def _shaped_like(prediction: Tensor, target: Tensor) -> Tensor:
                 f"shape {tuple(target.shape)}"
             )
         target = target.reshape(prediction.shape)
-    is_matching = target.is_floating_point() and target.itemsize <= max(4, prediction.itemsize)
-    return (
-        target
-        if is_matching
-        else target.to(prediction.dtype if prediction.itemsize > 4 else torch.float32)
-    )
+    return target.to(torch.promote_types(prediction.dtype, torch.float32))

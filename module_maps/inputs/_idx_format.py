@@ -5,7 +5,9 @@ import math
 import re
 import struct
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from io import BufferedIOBase
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +31,26 @@ def find_file(files: Sequence[Path], split: str, content: str) -> Path | None:
     return found[0] if found else None
 
 
+def read_shape(file: Path) -> tuple[int, ...]:
+    with _opened(file) as (_, shape):
+        return shape
+
+
 def read_idx(file: Path) -> Tensor:
+    with _opened(file) as (stream, shape):
+        wanted, content = math.prod(shape), bytearray()
+        # In pieces, so that a wrong header can't ask for more memory than the file fills.
+        while len(content) <= wanted and (piece := stream.read(_PIECE_BYTES)):
+            content += piece
+    if len(content) != wanted:
+        fault = "is cut off" if len(content) < wanted else "is longer than it should be"
+        raise DataError(f"{file} {fault}: its header promises {' x '.join(map(str, shape))} bytes")
+    return torch.from_numpy(np.frombuffer(content, np.uint8).reshape(shape))
+
+
+@contextmanager
+def _opened(file: Path) -> Iterator[tuple[BufferedIOBase, tuple[int, ...]]]:
+    """The stream after the header, and the shape that the header gives."""
     try:
         with file.open("rb") as raw:
             # By content: browsers often unpack a download and leave its name.
@@ -37,16 +58,8 @@ def read_idx(file: Path) -> Tensor:
             header = stream.read(4)
             if len(header) < 4 or not header.startswith(_UNSIGNED_BYTES) or not header[3]:
                 raise DataError(f"{file} is not an IDX file of unsigned bytes")
-            shape = struct.unpack(f">{header[3]}I", stream.read(4 * header[3]))
-            wanted, content = math.prod(shape), bytearray()
-            # In pieces, so that a wrong header can't ask for more memory than the file fills.
-            while len(content) <= wanted and (piece := stream.read(_PIECE_BYTES)):
-                content += piece
+            yield stream, struct.unpack(f">{header[3]}I", stream.read(4 * header[3]))
     except (EOFError, struct.error):
         raise DataError(f"{file} is cut off") from None
     except (OSError, zlib.error) as error:
         raise DataError(f"can't read {file}: {getattr(error, 'strerror', None) or error}") from None
-    if len(content) != wanted:
-        fault = "is cut off" if len(content) < wanted else "is longer than it should be"
-        raise DataError(f"{file} {fault}: its header promises {' x '.join(map(str, shape))} bytes")
-    return torch.from_numpy(np.frombuffer(content, np.uint8).reshape(shape))

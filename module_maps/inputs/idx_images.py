@@ -16,16 +16,16 @@ from torch.nn import functional
 from torch.utils.data import TensorDataset
 
 from module_maps.inputs._download import Download, fetch
-from module_maps.inputs._idx_format import find_file, read_idx
+from module_maps.inputs._idx_format import find_file, read_idx, read_shape
 from trainer import BaseTrainer, BatchTransform, DataError, SampleRandom
 
 
 class IdxImages(TensorDataset):
     """Samples are (image of bytes, label)."""
 
-    def __init__(self, images_file: Path, labels_file: Path) -> None:
+    def __init__(self, images_file: Path, labels_file: Path, num_classes: int) -> None:
         images, labels = read_idx(images_file), read_idx(labels_file)
-        if images.ndim not in (3, 4) or labels.ndim != 1:
+        if images.ndim not in (3, 4) or 0 in images.shape[1:] or labels.ndim != 1:
             raise DataError(
                 f"{images_file.name} and {labels_file.name} should hold images and labels, but "
                 f"their shapes are {tuple(images.shape)} and {tuple(labels.shape)}"
@@ -37,6 +37,7 @@ class IdxImages(TensorDataset):
             )
         images = images[:, None] if images.ndim == 3 else images.movedim(3, 1).contiguous()
         super().__init__(images, labels.long())
+        self.num_classes = num_classes
 
 
 def get_input_dataset(
@@ -53,12 +54,18 @@ def get_input_dataset(
         raise DataError("idx_images needs the option folder: add input.folder=FOLDER")
     images, labels = find_file(files, split, "images"), find_file(files, split, "labels")
     if images and labels:
-        return IdxImages(images, labels)
+        dataset = IdxImages(images, labels, _count_classes(files))
+        _check_same_size(images, find_file(files, "train", "images") or images)
+        return dataset
     if images or labels or split == "train":
         prefix = "t10k" if split == "test" else split
         missing = f"{prefix}-labels-idx1-ubyte" if images else f"{prefix}-images-idx3-ubyte"
         raise DataError(f"{folder or 'the download'} has no file like {missing} or {missing}.gz")
     return None
+
+
+def get_model_input_fun(self: BaseTrainer, dataset: IdxImages) -> dict[str, Any]:
+    return {"input_shape": dataset.tensors[0].shape[1:], "num_classes": dataset.num_classes}
 
 
 def gen_input_builder_fun(
@@ -76,6 +83,18 @@ def gen_input_builder_fun(
         return [images / 255, labels]
 
     return BatchTransform(transform)
+
+
+def _count_classes(files: Sequence[Path]) -> int:
+    """Over every split, since a rare class may be only among the samples that are scored."""
+    found = (find_file(files, split, "labels") for split in ("train", "val", "test"))
+    return 1 + max(int(read_idx(file).numpy().max(initial=0)) for file in found if file)
+
+
+def _check_same_size(images_file: Path, train_file: Path) -> None:
+    own, trained = read_shape(images_file)[1:], read_shape(train_file)[1:]
+    if own != trained:
+        raise DataError(f"{images_file} has images of {own}, but {train_file.name} of {trained}")
 
 
 def _flipped_and_shifted(images: Tensor, random: SampleRandom, flip: bool, shift: int) -> Tensor:

@@ -1,7 +1,8 @@
 """Made-up data that can be learnt, for trying a model or timing a machine.
 
 `task` is classification (a noisy pattern for each class), regression (a linear function of the
-input) or tokens (sequences of length shape[0] over `num_classes` ids, for a language model).
+input) or tokens (sequences over `num_classes` ids, for a language model). `shape` is that of one
+input: by default [1, 16, 16], or [32] for tokens.
 """
 
 import math
@@ -12,7 +13,7 @@ from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor
 from torch.utils.data import Dataset, TensorDataset
 
-from trainer import BaseTrainer
+from trainer import BaseTrainer, OptsError
 
 Task = Literal["classification", "regression", "tokens"]
 
@@ -28,7 +29,8 @@ class Synthetic(Dataset[tuple[Tensor, Tensor]]):
         self._size, self._task, self._shape, self._classes = size, task, shape, classes
         self._first_seed = 1 + ("train", "val", "test").index(split) * 10**9
         length = min(math.prod(shape), _PATTERN_LENGTH)
-        self._patterns = torch.randn(classes, length, generator=torch.Generator().manual_seed(0))
+        count = classes if task == "classification" else 1
+        self._patterns = torch.randn(count, length, generator=torch.Generator().manual_seed(0))
 
     def __len__(self) -> int:
         return self._size
@@ -47,7 +49,7 @@ class Synthetic(Dataset[tuple[Tensor, Tensor]]):
         inputs = torch.randn(count, math.prod(self._shape), generator=random)
         length = self._patterns.shape[1]
         if self._task == "regression":
-            targets = inputs[:, :length] @ self._patterns[:1].T / math.sqrt(length)
+            targets = inputs[:, :length] @ self._patterns.T / math.sqrt(length)
         else:
             targets = torch.randint(self._classes, (count,), generator=random)
             inputs += self._patterns[targets][:, torch.arange(inputs.shape[1]) % length]
@@ -59,7 +61,7 @@ def get_input_dataset(
     split: str,
     *,
     task: Task = "classification",
-    shape: tuple[PositiveInt, ...] = (1, 16, 16),
+    shape: tuple[PositiveInt, ...] | None = None,
     num_classes: PositiveInt = 10,
     train_size: PositiveInt = 2048,
     val_size: NonNegativeInt = 256,
@@ -68,6 +70,7 @@ def get_input_dataset(
     size = {"train": train_size, "val": val_size, "test": test_size}[split]
     if size == 0:
         return None
+    shape = _input_shape(task, shape)
     made = Synthetic(split, size, task, shape, num_classes)
     return TensorDataset(*made.draw(0, size)) if size * math.prod(shape) <= _LARGEST_HELD else made
 
@@ -77,10 +80,19 @@ def get_model_input_fun(
     dataset: Any,
     *,
     task: Task,
-    shape: tuple[PositiveInt, ...],
+    shape: tuple[PositiveInt, ...] | None,
     num_classes: PositiveInt,
 ) -> dict[str, Any]:
+    shape = _input_shape(task, shape)
     if task == "tokens":
         return {"vocab_size": num_classes, "context": shape[0]}
     targets = {"target_shape": [1]} if task == "regression" else {"num_classes": num_classes}
     return {"input_shape": shape, **targets}
+
+
+def _input_shape(task: Task, shape: tuple[int, ...] | None) -> tuple[int, ...]:
+    if shape is None:
+        return (32,) if task == "tokens" else (1, 16, 16)
+    if task == "tokens" and len(shape) != 1:
+        raise OptsError(f"synthetic: tokens take a shape of [length], not {list(shape)}")
+    return shape

@@ -14,10 +14,12 @@ class Accuracy:
         # Sums stay on the device, so that an evaluation never waits for a GPU.
         self._right: Any = 0
         self._counted: Any = 0
+        self._multi_label: Any = 0
 
     def update(self, outputs: dict[str, Any]) -> None:
         scores, labels = outputs["prediction"], outputs["target"]
         if labels.shape == scores.shape and scores.ndim > 1 and scores.shape[1] > 1:
+            self._multi_label += ((labels.float().sum(1) - 1).abs() > 0.05).sum()
             labels = labels.argmax(1)  # Probabilities.
         if scores.ndim < 2 or labels.shape != (len(scores), *scores.shape[2:]):
             raise DataError(
@@ -34,6 +36,9 @@ class Accuracy:
     def merge(self, other: "Accuracy") -> None:
         self._right += int(other._right)
         self._counted += int(other._counted)
+        self._multi_label += int(other._multi_label)
 
     def compute(self) -> float:
+        if self._multi_label:
+            raise DataError("accuracy needs one label a sample, or probabilities that sum to 1")
         return int(self._right) / int(self._counted) if self._counted else float("nan")

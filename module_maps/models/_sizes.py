@@ -10,9 +10,10 @@ def from_data(trainer: BaseTrainer, key: str, option: str | None = None) -> Any:
     spec = trainer.data_spec
     if not isinstance(spec, dict) or spec.get(key) is None:
         cure = f", or set model.{option}" if option else ""
+        given = f" (it gives {', '.join(spec)})" if isinstance(spec, dict) and spec else ""
         raise DataError(
-            f"the model needs the data's {key}, which this input doesn't give. "
-            f"Return it from the input's get_model_input_fun{cure}."
+            f"the model needs the data's {key}, which this input doesn't give{given}. Name a model "
+            f"that suits the data, or return {key} from the input's get_model_input_fun{cure}."
         )
     return spec[key]
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from module_maps.models._sizes import from_data
-from trainer import BaseTrainer, OptsError
+from trainer import BaseTrainer, DataError, OptsError
 
 
 def _linear(inputs: int, outputs: int, bias: bool, deviation: float = 0.02) -> nn.Linear:
@@ -70,7 +70,13 @@ class GPT(nn.Module):
         self.head.weight = self.tokens.weight
 
     def forward(self, ids: Tensor) -> Tensor:
-        x = self.tokens(ids) + self.positions.weight[: ids.shape[1]]
+        context = self.positions.num_embeddings
+        if ids.is_floating_point() or ids.ndim != 2 or ids.shape[1] > context:
+            raise DataError(
+                f"gpt takes whole-number ids of shape (batch, at most its context of {context}); "
+                f"got {ids.dtype} of shape {tuple(ids.shape)}"
+            )
+        x = self.tokens(ids.long()) + self.positions.weight[: ids.shape[1]]
         return self.head(self.norm(self.blocks(self.dropout(x))))
 
 
@@ -87,9 +93,7 @@ def init_model(
 ) -> nn.Module:
     vocab_size = vocab_size or from_data(self, "vocab_size", "vocab_size")
     context = context or from_data(self, "context", "context")
-    needed = self.data_spec.get("context", 0) if isinstance(self.data_spec, dict) else 0
-    if context < needed:
-        raise OptsError(
-            f"gpt: model.context is {context}, but the input's windows are {needed} long"
-        )
+    spec = self.data_spec if isinstance(self.data_spec, dict) else {}
+    if vocab_size < (needed := spec.get("vocab_size") or spec.get("num_classes") or 0):
+        raise DataError(f"gpt: model.vocab_size is {vocab_size}, but the data has {needed} ids")
     return GPT(vocab_size, context, layers, heads, width, dropout, bias)

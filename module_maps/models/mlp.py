@@ -24,7 +24,8 @@ class MLP(nn.Module):
         self.head = nn.Linear(widths[-1], outputs)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self.head(self.layers(inputs.reshape(len(inputs), -1)))
+        flat = inputs.reshape(len(inputs), -1).to(self.head.weight.dtype)  # numpy gives doubles.
+        return self.head(self.layers(flat))
 
 
 def init_model(

@@ -8,6 +8,7 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 _MOST_POINTS = 500
 _COLOURS = {"train": "#3b6fb6", "val": "#2e9468", "test": "#d1622b"}
@@ -35,6 +36,7 @@ def _draw(lines: dict[str, list[tuple[int, float]]]) -> str:
         marker = "o" if len(steps) <= 30 else None
         axes.plot(steps, values, label=split, color=_COLOURS[split], marker=marker, ms=3, lw=1.2)
     axes.spines[["top", "right"]].set_visible(False)
+    axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
     axes.grid(alpha=0.25)
     axes.legend(frameon=False)
     image = io.BytesIO()

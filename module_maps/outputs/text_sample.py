@@ -32,9 +32,8 @@ def assembleAllOutputs(
     ids = torch.tensor([[vocabulary.index(character) for character in opening]], device=self.device)
     with self.evaluating():
         for _ in range(length):
-            scores = self.call_model(self.model, ids[:, -context:])[
-                :, -1, : len(vocabulary)
-            ].float()
+            logits = self.call_model(self.model, ids[:, -context:])
+            scores = logits[:, -1, : len(vocabulary)].float()  # A model may pad its vocabulary.
             if temperature:
                 chosen = torch.multinomial((scores / temperature).softmax(1), 1)
             else:
