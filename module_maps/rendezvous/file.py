@@ -4,7 +4,11 @@
 `run_id` and run folder, and whatever a killed job left behind is ignored.
 """
 
-import uuid
+import atexit
+import fcntl
+import os
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -22,21 +26,51 @@ def gen_rendezvous_ctx(
 ) -> Rendezvous | None:
     if self.world_size == 1:
         return None
-    home = (folder or self.folder.parent / ".rendezvous") / f"{run_id}-{self.meeting.job}"
-    current = home / "current"
-    if self.rank == 0:
-        try:
-            _begin_new_store(current)
-        except OSError as error:
-            raise LaunchError(f"can't meet in {home}: {error.strerror}") from None
-    return self.meeting.through(lambda: FileStore(str(home / f"store-{current.read_text()}"), -1))
+    home = (folder or self.folder.parent / ".rendezvous") / f"{self.folder.name}-{run_id}"
+    open_store = _newest_live_store if self.rank else _new_store
+    return self.meeting.through(lambda: open_store(home, self.meeting.job))
 
 
-def _begin_new_store(current: Path) -> None:
-    """Each attempt has a file of its own, since a killed one may have left half a record."""
-    current.parent.mkdir(parents=True, exist_ok=True)
-    for stale in current.parent.glob("store-*"):
-        stale.unlink(missing_ok=True)
-    name = uuid.uuid4().hex
-    (current.parent / name).write_text(name)
-    (current.parent / name).replace(current)
+def _new_store(home: Path, job: str) -> FileStore:
+    """Each attempt has a file of its own, which rank 0 marks as live by holding a lock."""
+    file = home / f"{job}-{time.time_ns()}.store"
+    try:
+        home.mkdir(parents=True, exist_ok=True)
+        # Never closed: the lock must last as long as the process.
+        lock = os.open(file.with_suffix(".lock"), os.O_RDWR | os.O_CREAT, 0o666)
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        file.touch()
+        for dead in (other for other in home.glob("*.store") if not _is_live(other)):
+            _remove(dead)
+    except OSError as error:
+        raise LaunchError(f"can't meet in {home}: {error.strerror}") from None
+    atexit.register(_remove, file)
+    return FileStore(str(file), -1)
+
+
+def _newest_live_store(home: Path, job: str) -> FileStore:
+    """A dead one is never opened: it may end in half a record, which FileStore reads for ever."""
+    if live := [file for file in home.glob(f"{job}-*.store") if _is_live(file)]:
+        return FileStore(str(max(live)), -1)
+    raise FileNotFoundError(
+        f"It hasn't come to {home}. Every host needs to see that folder, and to have the same "
+        "run_id, run folder and number of ranks."
+    )
+
+
+def _is_live(store: Path) -> bool:
+    try:
+        with store.with_suffix(".lock").open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
+
+
+def _remove(store: Path) -> None:
+    store.unlink(missing_ok=True)
+    store.with_suffix(".lock").unlink(missing_ok=True)
+    with suppress(OSError):  # Another attempt's files are there.
+        store.parent.rmdir()
