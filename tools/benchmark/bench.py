@@ -1,0 +1,67 @@
+"""The benchmark's commands. Run them on an idle machine."""
+
+import logging
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import click
+import contenders
+import scale
+from workloads import WORKLOADS
+
+
+@click.group(invoke_without_command=True)
+@click.pass_context
+def bench(context):
+    """With no command: peers."""
+    logging.getLogger("modmap").setLevel(logging.ERROR)
+    if context.invoked_subcommand is None:
+        context.invoke(peers)
+
+
+@bench.command()
+@click.argument("names", nargs=-1, type=click.Choice(list(WORKLOADS)))
+@click.option("--repeats", default=3, show_default=True)
+def peers(names, repeats):
+    """Milliseconds a step at steady state, in fp32 on the CPU: median (least-most)."""
+    print_row("Workload", *contenders.CONTENDERS, "Best peer / modmap", is_heading=True)
+    for name in names or WORKLOADS:
+        times = {contender: [] for contender in contenders.CONTENDERS}
+        for contender in [*times] * repeats:  # Interleaved, so that a slow minute hits all alike.
+            times[contender].append(time_in_new_process(contender, name))
+        ours, *others = map(statistics.median, times.values())
+        cells = (f"{statistics.median(t):.3g} ({min(t):.3g}-{max(t):.3g})" for t in times.values())
+        print_row(name, *cells, f"{min(others) / ours:.2f}")
+
+
+@bench.command("scale")
+@click.argument("names", nargs=-1, type=click.Choice(list(scale.MEASUREMENTS)))
+@click.option("--folder", type=Path, help="Keep the million-step run here, for the next time.")
+def scale_(names, folder):
+    """What ranks and checkpoints cost."""
+    print_row("Measurement", "Result", is_heading=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in names or scale.MEASUREMENTS:
+            title, measure = scale.MEASUREMENTS[name]
+            print_row(title, measure((folder or Path(scratch)).absolute()))
+
+
+def time_in_new_process(contender, workload):
+    command = [sys.executable, contenders.__file__, contender, workload]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        raise click.ClickException(f"{contender} failed on {workload}:\n{done.stderr}")
+    return float(done.stdout.split()[-1])
+
+
+def print_row(*cells, is_heading=False):
+    print("| " + " | ".join(cells) + " |", flush=True)
+    if is_heading:
+        print("|---" * len(cells) + "|")
+
+
+if __name__ == "__main__":
+    bench()
