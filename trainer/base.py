@@ -6,53 +6,31 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from typing import Any, ClassVar
-
-from torch import nn
-from torch.optim import Optimizer
+from typing import Any
 
 from trainer import setting_up
 from trainer.distributed.layout import Layout, find_layout
 from trainer.distributed.shards import whole_on_first_rank
 from trainer.engine.data_spec import as_plain_data
 from trainer.engine.dealing import Share
-from trainer.engine.evaluation import Evaluator
-from trainer.engine.events import Events
-from trainer.engine.fingerprint import fingerprint
-from trainer.engine.gradients import Gradients
-from trainer.engine.optimizers import Rates, adopt, optimizers_in
 from trainer.engine.position import Position
-from trainer.engine.precision import resolve_precision
-from trainer.engine.seeding import derive_seed, seed_generators
+from trainer.engine.seeding import derive_seed, save_random_state, seed_generators
 from trainer.engine.signals import StopSignal
-from trainer.engine.splits import load_splits
-from trainer.engine.stateful import find_stateful
 from trainer.errors import DataError, OptsError, RunStopped, TrainingError
-from trainer.opts.component import Experiment
-from trainer.opts.frozen import freeze
-from trainer.pieces import Pieces
+from trainer.finished import FinishedRun
 from trainer.speed.plan import applied, choose_plan
 from trainer.stages import placeholder
-from trainer.store.changes import notes_on_resuming
 from trainer.store.files import strict_json
-from trainer.store.journal import Journal
-from trainer.store.keeper import Keeper
-from trainer.store.metric_log import MetricLog
-from trainer.store.record import read_record
 from trainer.store.run_folder import Claim, RunFolder
-from trainer.store.saving import Saving
-from trainer.store.weights import load_weights, write_weights
+from trainer.store.weights import write_weights
 
 _log = logging.getLogger("modmap")
 
 _STEP_HOOKS = ("fun_per_iter_b4RunNet", "run_training_net", "fun_per_iter_aftRunNet")
 
 
-class BaseTrainer(Pieces):
+class BaseTrainer(FinishedRun):
     """Stages say what is trained; this class and the engine see that it is trained exactly."""
-
-    _experiment: ClassVar[Experiment]
-    _is_finished = False
 
     def __init__(self, opts: Any = None) -> None:
         if not hasattr(self, "_experiment"):
@@ -61,7 +39,7 @@ class BaseTrainer(Pieces):
             self._experiment.check_same(opts)
         self._settings = self._experiment.settings
         self._seed, self.folder = self._settings.seed, Path(self._settings.output.folder)
-        self._at, self.state, self.data_spec = Position(), {}, None
+        self._at, self._state, self.data_spec = Position(), {}, None
 
     def run(
         self,
@@ -79,20 +57,13 @@ class BaseTrainer(Pieces):
         layout = find_layout(self._settings.distributed)
         self.device = layout.device
         if layout.needs_launch:
-            from trainer.distributed.launch import launch  # The agent is slow to import.
-
-            flags = {
-                "fresh": fresh,
-                "accept_changed_code": accept_changed_code,
-                "watchers": watchers,
-            }
-            job = self._experiment.pack(type(self), flags)
-            return self._finished_elsewhere(
-                launch(job, layout, self._settings.distributed.max_restarts)
-            )
+            flags = {"fresh": fresh, "accept_changed_code": accept_changed_code}
+            job = self._experiment.pack(type(self), {**flags, "watchers": watchers})
+            return self._finished_elsewhere(setting_up.launch_ranks(job, layout, self._settings))
         with ExitStack() as self._cleanup:
             enter, began = self._cleanup.enter_context, time.monotonic()
             self._ranks = ranks = enter(setting_up.meeting_the_ranks(self, layout, self._settings))
+            self._cleanup.callback(save_random_state(self.device))  # The caller's is left alone.
             folder = RunFolder(self.folder)
             self._cleanup.callback(folder.release)
             claim = setting_up.claim_folder(
@@ -102,7 +73,7 @@ class BaseTrainer(Pieces):
             if claim.result is not None:
                 _log.info("The run in %s is finished. To train again, give --fresh.", self.folder)
                 return self._finished_elsewhere(claim.result)
-            self._build(splits, layout, claim, watchers)
+            self._set_up(splits, layout, claim, watchers)
             self._resume(folder, claim)
             enter(self._signal.listening())
             self._events.send("on_start")
@@ -127,8 +98,8 @@ class BaseTrainer(Pieces):
         return self._evaluator.score(split, self._feeds[split], self._test_forward, self._check_in)
 
     def checkpoint(self) -> None:
-        """Save all that is needed to go on. Called within a step, it saves when the step ends."""
-        if not self._is_paused:
+        """Save all that is needed to go on. A stage's call takes effect when the step ends."""
+        if not self._is_state_whole:
             self._saving.is_requested = True
             return
         self._gradients.health.check()
@@ -147,102 +118,31 @@ class BaseTrainer(Pieces):
 
     # Set-up.
 
-    def _load_data(self, folder: RunFolder, claim: Claim) -> dict[str, Any]:
-        self.global_batch_size = claim.opts["epoch_iter"]["global_batch_size"]
-        self.opts = freeze(claim.opts)
-        self.data_spec = claim.earlier and claim.earlier.data_spec
-        splits = load_splits(self.get_input_dataset, self._settings.input.val, self._seed)
-        checksums = {k: fingerprint(v) for k, v in splits.items()} if self.rank == 0 else {}
-        self.data_spec = as_plain_data(
-            self.get_model_input_fun(splits["train"]), "get_model_input_fun"
-        )
-        self._ranks.from_first(lambda: folder.check_data(claim, self.data_spec, checksums))
-        return splits
+    def _forget_last_run(self) -> None:
+        if self._at != Position() or "model" in vars(self):
+            self._at, self._state = Position(), {}
+        vars(self).pop("model", None)
+        self._signal, self._stop_signal, self._wants_stop = StopSignal(), 0, False
+        self._is_paused = self._is_state_whole = self._is_finished_elsewhere = False
 
-    def _build(
+    def _set_up(
         self, splits: dict[str, Any], layout: Layout, claim: Claim, watchers: Sequence[Any]
     ) -> None:
-        settings, ranks, components = self._settings, self._ranks, self._experiment.components
-        algorithms = [each.build() for each in components["algorithm"]]
-        callbacks = [each.build() for each in components["callback"]]
-        self._events = Events(self, algorithms, [*callbacks, *watchers])
-        self._plan = choose_plan(settings, layout)
-        dealer = setting_up.make_dealer(self, settings, self._experiment.whole_batch)
-        self._feeds = setting_up.make_feeds(self, splits, dealer, ranks, settings, self._plan)
+        self._plan = choose_plan(self._settings, layout)
+        self._make_listeners(watchers)
+        self._make_feeds(splits)
         self._set_length()
-
-        self.model = model = self._make_model(None if claim.earlier else settings.model.init_from)
-        setting_up.warn_if_in_eval_mode(model)
-        self._strategy = setting_up.distribute(model, ranks, settings.distributed, self.device)
-        self._precision = resolve_precision(settings.runtime.precision, self.device)
-        self._gradients = Gradients(
-            self._strategy, self._precision, self.device, dealer.in_lockstep
-        )
-        self._evaluator = Evaluator(model, self._gradients, components["meter"], ranks)
-
-        forward = self.gen_forward_pass_builder_fun(model, True)
-        self._forward = self._events.around_forward(forward)
-        is_scored = len(splits) > 1
-        self._test_forward = (
-            self.gen_forward_pass_builder_fun(model, False) if is_scored else forward
-        )
-        self.optimizer = self.gen_optimizer_fun(model)
-        self._rates = Rates(optimizers_in(self.optimizer))
-        self._update = self.gen_param_update_builder_fun(model, self.optimizer)
-
-        roots = {"optimizer": self.optimizer, "update": self._update, "forward": forward}
-        roots |= {"test_forward": self._test_forward, "loss_scale": self._gradients.loss_scale}
-        roots |= {
-            "input_builder": self._feeds["train"].builder,
-            "input": self._feeds["train"].stateful,
-        }
-        roots |= {f"algorithms.{type(each).__name__}": each for each in algorithms}
-        roots |= {f"callbacks.{i}.{type(each).__name__}": each for i, each in enumerate(callbacks)}
-        objects = find_stateful(roots, ignored=[self, *model.modules(), *self.state.values()])
-        optimizers = [each for each in objects.values() if isinstance(each, Optimizer)]
-        for optimizer in optimizers:
-            adopt(optimizer, model)
-        self._cleanup.enter_context(applied(self._plan, model, optimizers))
-        keeper = Keeper(model, objects, self.state, self._at, ranks, self.device)
-        self._saving = Saving(keeper, self.folder, settings.output)
+        self.model = self._make_model(None if claim.earlier else self._settings.model.init_from)
+        self._make_engine()
+        self._make_forward_passes()
+        self._make_update()
+        optimizers = self._track_state()
+        self._techniques = self._cleanup.enter_context(applied(self._plan, self.model, optimizers))
         self.check_output()
-        self._has_step_hooks = bool(algorithms) or any(map(self._is_replaced, _STEP_HOOKS))
+        self._has_step_hooks = bool(self._algorithms) or any(map(self._is_replaced, _STEP_HOOKS))
 
-    def _set_length(self) -> None:
-        wanted, per_epoch = self._settings.epoch_iter, self.steps_per_epoch
-        planned = wanted.num_steps or (per_epoch and per_epoch * wanted.num_epochs)
-        self._total_steps = self._events.send("on_length", planned)
-        # Epochs are counted where they can be, since a stream's length may be only an estimate.
-        self._last_step = self._total_steps if self._total_steps != planned else wanted.num_steps
-
-    def _make_model(self, weights: Path | None) -> nn.Module:
-        seed_generators(self._seed, self.device)
-        model = self.init_model()
-        if not isinstance(model, nn.Module):
-            raise TrainingError(f"init_model must return an nn.Module, not {type(model).__name__}")
-        model = self._events.send("on_model", model)
-        if weights is not None:
-            load_weights(model, weights)
-        return model.to(self.device)
-
-    def _resume(self, folder: RunFolder, claim: Claim) -> None:
-        mark = self._saving.resume()
-        start = setting_up.describe_start(
-            self, self._settings, self.step, self._total_steps, self._precision, self._plan
-        )
-        self._ranks.from_first(lambda: folder.begin(claim, start))
-        log = (
-            self._cleanup.enter_context(closing(MetricLog(self.folder, mark)))
-            if self.rank == 0
-            else None
-        )
-        self._journal = Journal(log, self._at, self._gradients.health, self._events, self._ranks)
-        if claim.earlier is None:
-            return
-        _log.info("Resuming from step %d.", self.step)
-        before = claim.earlier.starts[-1]
-        for note in notes_on_resuming(start, before, claim.length_changes, self._at.uses_length):
-            self._journal.note(note)
+    def _is_replaced(self, name: str) -> bool:
+        return getattr(type(self), name) is not getattr(BaseTrainer, name)
 
     # The loop.
 
@@ -299,7 +199,9 @@ class BaseTrainer(Pieces):
             self._agree()  # A callback may have asked to stop, and then more is due.
         saving, step = self._saving, self._at.step
         if self._stop_signal or saving.is_requested or saving.is_scheduled() or self._is_done():
+            self._is_state_whole = True
             self.checkpoint()
+            self._is_state_whole = False
             if saving.saved_step != step:
                 saving.skip()
         elif step == 1 and not self._is_replaced("checkpoint"):
@@ -339,6 +241,7 @@ class BaseTrainer(Pieces):
         seed_generators(derive_seed(self._seed, "evaluation", self.step), self.device)
         if metrics := self.run_testing_net(split):
             self._journal.log_evaluation(as_plain_data(metrics, "run_testing_net"))
+        self._feeds["train"].reclaim()
 
     def _check_in(self) -> None:
         """Lets a signal cut a long evaluation short."""
@@ -371,35 +274,9 @@ class BaseTrainer(Pieces):
         self._is_paused = True
         if "val" in self._feeds:
             self._evaluate("test")
+        self._techniques.close()  # An exporter must see the model as its author made it.
         self.export_model()
         seed_generators(derive_seed(self._seed, "conclusion"), self.device)
         self.fun_conclude_operator()
         own = self.assembleAllOutputs()
         return self._ranks.from_first(lambda: strict_json(as_plain_data(own, "assembleAllOutputs")))
-
-    def _forget_last_run(self) -> None:
-        if self._at != Position() or self._is_finished:
-            self._at, self.state = Position(), {}
-        vars(self).pop("model", None)
-        self._signal, self._stop_signal = StopSignal(), 0
-        self._is_paused = self._is_finished = self._wants_stop = False
-
-    def _finished_elsewhere(self, result: dict[str, Any]) -> dict[str, Any]:
-        self._is_finished = True
-        return result
-
-    def __getattr__(self, name: str) -> Any:
-        """After a run that other processes did, `model` is built from the folder on first use."""
-        if name != "model" or not self._is_finished:
-            return super().__getattribute__(name)
-        self.model = self._saved_model()
-        return self.model
-
-    def _saved_model(self) -> nn.Module:
-        self.data_spec, self.rank, self.world_size = read_record(self.folder).data_spec, 0, 1
-        algorithms = [each.build() for each in self._experiment.components["algorithm"]]
-        self._events, self._is_finished = Events(self, algorithms, []), False
-        return self._make_model(self.folder).eval()
-
-    def _is_replaced(self, name: str) -> bool:
-        return getattr(type(self), name) is not getattr(BaseTrainer, name)

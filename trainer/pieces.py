@@ -51,10 +51,6 @@ class Pieces(Stages):
         return self._total_steps
 
     @property
-    def steps_per_epoch(self) -> int | None:
-        return self._feeds["train"].steps_per_epoch
-
-    @property
     def metrics(self) -> dict[str, Any]:
         """The latest value of each logged metric."""
         return dict(self._at.metrics)
@@ -69,15 +65,17 @@ class Pieces(Stages):
     ) -> Any:
         """Replace the gradients with those of the mean loss over the global batch; give that loss.
 
-        `forward` defaults to the forward pass stage's, and `parameters` to all of the model's.
-        The loss is logged as `train_<name>`, unless `name` is None.
+        `forward` defaults to the forward pass stage's, and `parameters` to all of the model's; the
+        rest are left with no gradient. The loss is logged as `train_<name>`, unless `name` is None.
         """
         share = self._share
         if batches is not share.batches:
             if len(batches) != len(share.batches):
                 raise TrainingError("compute_gradients needs one batch for each that the step has")
             share = replace(share, batches=list(batches))
-        only = None if parameters is None else [p for p in parameters if p.requires_grad]
+        only = (
+            None if parameters is None else [p for p in _each_once(parameters) if p.requires_grad]
+        )
         step, self._passes = self._at.step, self._passes + 1
         seed_generators(derive_seed(self._seed, step, self._passes, self.rank), self.device)
         tally, loss = self._gradients.compute(forward or self._forward, share, step, only)
@@ -95,7 +93,7 @@ class Pieces(Stages):
 
     def clip_gradients(self, max_norm: float, parameters: Iterable[Tensor] | None = None) -> Tensor:
         """As torch's `clip_grad_norm_`, under any strategy. Gives the norm before clipping."""
-        chosen = self._gradients.parameters if parameters is None else list(parameters)
+        chosen = self._gradients.parameters if parameters is None else _each_once(parameters)
         norm = gradient_norm(chosen)
         factor = torch.clamp(max_norm / (norm + 1e-6), max=1.0)
         if not factor.is_cpu or factor < 1:
@@ -118,8 +116,15 @@ class Pieces(Stages):
 
     def log(self, **values: Any) -> None:
         """Add numbers or scalar tensors to this step's row, if it is one that is logged."""
+        if "step" in values:
+            raise TrainingError('"step" is the log\'s own key: log the value under another name')
         self._journal.extras.update(values)
 
     def request_stop(self) -> None:
         """Finish the run after this step, as if this were its length. One rank's call is enough."""
         self._wants_stop = True
+
+
+def _each_once(parameters: Iterable[Tensor]) -> list[Tensor]:
+    """Two modules may share a parameter, whose gradient must be scaled only once."""
+    return [parameters] if isinstance(parameters, Tensor) else list(dict.fromkeys(parameters))

@@ -33,6 +33,12 @@ from trainer.store.run_folder import Claim, Request, RunFolder
 _log = logging.getLogger("modmap")
 
 
+def launch_ranks(job: bytes, layout: Layout, settings: Settings) -> dict[str, Any]:
+    from trainer.distributed.launch import launch  # The agent is slow to import.
+
+    return launch(job, layout, settings.distributed.max_restarts)
+
+
 @contextmanager
 def meeting_the_ranks(stages: Stages, layout: Layout, settings: Settings) -> Iterator[Ranks]:
     if layout.device.type == "cuda":
@@ -155,6 +161,7 @@ def describe_start(
     return {
         "step": step,
         "total_steps": total_steps,
+        "steps_per_epoch": stages.steps_per_epoch,
         "num_epochs": None if settings.epoch_iter.num_steps else settings.epoch_iter.num_epochs,
         "time": datetime.now(UTC).isoformat(timespec="seconds"),
         "host": platform.node(),

@@ -34,13 +34,26 @@ class Stages:
     rank: int
     world_size: int
     global_batch_size: int
+    #: None for a stream of unknown length.
+    steps_per_epoch: int | None
     folder: Path
-    #: For stages' own use. It is checkpointed, for each rank.
-    state: dict[Any, Any]
     #: For rendezvous modules.
     meeting: Meeting
 
+    _state: dict[Any, Any]
     _replaced: ClassVar[Mapping[str, Any]] = {}
+
+    @property
+    def state(self) -> dict[Any, Any]:
+        """For stages' own use. It is checkpointed, for each rank."""
+        return self._state
+
+    @state.setter
+    def state(self, items: Mapping[Any, Any]) -> None:
+        # Refilled, since checkpoints are made from the one dict.
+        items = dict(items)
+        self._state.clear()
+        self._state.update(items)
 
     @placeholder
     def get_input_dataset(self, split: str) -> Any:

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.data import Subset
 
 from trainer.engine.splits import is_plain_tensors, is_stream
 from trainer.errors import DataError
@@ -12,6 +13,8 @@ from trainer.errors import DataError
 
 def describe_dataset(dataset: Any, may_load_sample: bool = False) -> dict[str, Any]:
     """`input_shape`, and `num_classes` or `target_shape`, as far as (x, y) samples show them."""
+    while type(dataset) is Subset:
+        dataset = dataset.dataset
     targets = getattr(dataset, "targets", None)
     if is_plain_tensors(dataset):
         sample, targets = dataset[0], dataset.tensors[-1]

@@ -9,7 +9,7 @@ from typing import Any
 from trainer.engine.batches import BatchBuilder
 from trainer.engine.dealing import Dealer, Share
 from trainer.engine.order import Indices, SampleOrder
-from trainer.engine.seeding import derive_seed
+from trainer.engine.seeding import derive_seed, seed_generators
 from trainer.engine.sources import Source
 from trainer.engine.stateful import is_stateful
 
@@ -37,9 +37,13 @@ class Feed:
     def epoch(self, epoch: int, first_step: int = 0) -> Generator[Share, None, None]:
         raise NotImplementedError
 
+    def reclaim(self) -> None:
+        """Undo what the evaluation of another split may have told this one's data set."""
+
     def _begin(self, epoch: int) -> int:
         """Tell the data set its epoch, and give the key from which its samples are seeded."""
         if hasattr(self.dataset, "set_epoch"):
+            seed_generators(derive_seed(self.seed, "set_epoch", epoch))
             self.dataset.set_epoch(epoch)
         return derive_seed(self.seed, "samples", epoch)
 
@@ -48,8 +52,15 @@ class Feed:
 class MapFeed(Feed):
     source: Source
     shuffle: bool
+    _epoch: int | None = None
+
+    def reclaim(self) -> None:
+        """A held-out part has the same data set underneath, and was scored as epoch 0."""
+        if self._epoch is not None:
+            self._begin(self._epoch)
 
     def epoch(self, epoch: int, first_step: int = 0) -> Generator[Share, None, None]:
+        self._epoch = epoch
         key, finish = self._begin(epoch), self.builder.finish
         steps, ahead = itertools.tee(self._steps(epoch, first_step))
         requests = (indices for step in ahead for indices in step[0])

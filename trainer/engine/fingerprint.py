@@ -1,7 +1,9 @@
 """A checksum of a data set, by which a resumed run notices that its data has changed."""
 
 import hashlib
+import os
 from collections.abc import Iterator, Sized
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from trainer.engine.splits import is_stream
 #: Larger arrays, which are usually mapped from disk, are read in this many evenly spaced pieces.
 _LARGEST_READ_WHOLE, _PIECES, _PIECE_BYTES = 1 << 30, 1024, 1 << 16
 _DEEPEST = 6
+_LONGEST_PATH = 4096
 
 
 def fingerprint(dataset: Any) -> str:
@@ -27,12 +30,20 @@ def fingerprint(dataset: Any) -> str:
     return digest.hexdigest()
 
 
+def extent(tensor: Tensor) -> int:
+    """How many elements of its storage a tensor spans, from its first to its last."""
+    spans = ((n - 1) * stride for n, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return 1 + sum(spans) if tensor.numel() else 0
+
+
 def _contents(value: Any, depth: int) -> Iterator[Any]:
     if isinstance(value, Tensor):
         yield from _tensor_contents(value)
     elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
         yield f"{value.dtype}{value.shape}"
         yield from _sampled(np.ascontiguousarray(value).reshape(-1).view(np.uint8))
+    elif isinstance(value, PurePath) or _is_absolute_path(value):
+        yield f"{os.path.basename(value)},"  # The folder may move.
     elif isinstance(value, str | bytes | int | float | np.generic):
         yield f"{value!s},"
     elif depth > _DEEPEST:
@@ -50,11 +61,19 @@ def _contents(value: Any, depth: int) -> Iterator[Any]:
                 yield from _contents(item, depth + 1)
 
 
+def _is_absolute_path(value: Any) -> bool:
+    return isinstance(value, str) and len(value) <= _LONGEST_PATH and os.path.isabs(value)
+
+
 def _is_data(item: Any, size: int | None) -> bool:
     """Not a lone number or name, which may be a process id or the path of a folder that moved."""
     if isinstance(item, list | tuple):
         is_per_sample = size is None or len(item) == size
         return is_per_sample or all(isinstance(each, Tensor | Dataset) for each in item)
+    if isinstance(item, dict):
+        return all(isinstance(each, Tensor | np.ndarray | Dataset) for each in item.values())
+    if isinstance(item, str | bytes):
+        return len(item) > _LONGEST_PATH
     return isinstance(item, Tensor | np.ndarray | Dataset)
 
 
@@ -63,12 +82,9 @@ def _tensor_contents(tensor: Tensor) -> Iterator[Any]:
     tensor = tensor.detach().to_dense()
     if tensor.numel() == 0:
         return
-    extent = 1 + sum(
-        (n - 1) * stride for n, stride in zip(tensor.shape, tensor.stride(), strict=True)
-    )
-    if extent < tensor.numel():  # Overlapping windows: read what they lie on, once.
+    if extent(tensor) < tensor.numel():  # Overlapping windows: read what they lie on, once.
         yield str(tensor.stride())
-        tensor = tensor.as_strided((extent,), (1,))
+        tensor = tensor.as_strided((extent(tensor),), (1,))
     yield from _sampled(tensor.cpu().contiguous().reshape(-1).view(torch.uint8).numpy())
 
 

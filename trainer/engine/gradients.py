@@ -94,7 +94,7 @@ class Gradients:
     def _backward(
         self, loss: Tensor, weight: Number, factor: Number, inputs: list[Tensor] | None
     ) -> None:
-        if not loss.requires_grad:
+        if not loss.requires_grad or inputs == []:
             return
         if isinstance(weight, Tensor):
             _mute_where(loss, weight == 0)
@@ -120,7 +120,9 @@ def _mute_where(loss: Tensor, is_empty: Tensor) -> None:
     pending, seen = [loss.grad_fn], set()
     while pending:
         node: Any = pending.pop()
-        if node is None or node in seen or any(len(each.shape) for each in node._input_metadata):
+        if node is None or node in seen:
+            continue
+        if any(math.prod(each.shape) != 1 for each in node._input_metadata):
             continue
         seen.add(node)
         if not hasattr(node, "variable"):  # A scalar parameter's own node outlives the step.

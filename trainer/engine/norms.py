@@ -32,8 +32,11 @@ def gradient_norm(parameters: Iterable[Tensor]) -> Tensor:
 @torch.no_grad()
 def scale_gradients(parameters: Iterable[Tensor], factor: Number) -> None:
     gradients = [local_part(p.grad) for p in parameters if p.grad is not None]
-    if gradients:
-        torch._foreach_mul_(gradients, factor)
+    if not gradients:
+        return
+    if isinstance(factor, Tensor) and gradients[0].dtype == torch.float32:
+        factor = factor.float()  # With another type, CUDA launches a kernel for each gradient.
+    torch._foreach_mul_(gradients, factor)
 
 
 def _norm(tensors: list[Tensor]) -> Tensor:

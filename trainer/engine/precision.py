@@ -20,7 +20,13 @@ def resolve_precision(wanted: str, device: torch.device) -> str:
 def in_precision(call: Callable[..., Any], precision: str, device: torch.device) -> Any:
     """`call`, made to run under autocast."""
     dtype = _DTYPES[precision]
-    return call if dtype is None else torch.autocast(device.type, dtype)(call)
+
+    def cast(*arguments: Any, **keywords: Any) -> Any:
+        # A new context each time: one that is entered within itself leaves autocast on for good.
+        with torch.autocast(device.type, dtype):
+            return call(*arguments, **keywords)
+
+    return call if dtype is None else cast
 
 
 class LossScale:

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import signal
+import sys
 from collections.abc import Generator, Iterable
 from typing import Any, Protocol
 
@@ -12,6 +13,7 @@ from trainer.distributed.layout import STOP_SIGNALS
 from trainer.engine.batches import BatchBuilder
 from trainer.engine.order import Indices
 from trainer.engine.seeding import derive_seed, seed_generators
+from trainer.errors import ModmapError
 
 
 class Source(Protocol):
@@ -30,13 +32,15 @@ class SampleSource:
             return
         # New workers for each epoch, so that they see what its first hook did to the data set.
         loader = DataLoader(
-            batches,
+            _InWorker(batches),
             batch_size=None,
             sampler=requests,
             collate_fn=_unchanged,
             num_workers=self._num_workers,
             pin_memory=self._builder.device.type == "cuda",
             generator=torch.Generator(),
+            # Python 3.14's default would pickle the data set, and start without the user's imports.
+            multiprocessing_context="fork" if sys.platform == "linux" else None,
         )
         # The workers inherit the mask: a signal to the whole group must leave them at work.
         others = set(multiprocessing.active_children())
@@ -47,7 +51,10 @@ class SampleSource:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         workers = set(multiprocessing.active_children()) - others
         try:
-            yield from loaded
+            for batch in loaded:
+                if isinstance(batch, ModmapError):
+                    raise batch
+                yield batch
         finally:
             loaded._shutdown_workers()
             for worker in workers:
@@ -64,6 +71,19 @@ class _MicroBatches(Dataset[Any]):
             seed_generators(derive_seed(self._key, index))
             samples.append(self._dataset[index])
         return self._builder.assemble(samples, self._key, indices)
+
+
+class _InWorker(Dataset[Any]):
+    """Hands an error over as a value, since the loader would bury its message in a traceback."""
+
+    def __init__(self, batches: _MicroBatches) -> None:
+        self._batches = batches
+
+    def __getitem__(self, indices: Indices) -> Any:
+        try:
+            return self._batches[indices]
+        except ModmapError as error:
+            return error
 
 
 def _unchanged(batch: Any) -> Any:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sized
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset, Subset, TensorDataset
 
@@ -78,12 +77,13 @@ def _hold_out(dataset: Any, fraction: float, seed: int) -> tuple[Any, Any]:
 
 
 def _part(dataset: Any, indices: Indices) -> Any:
+    if type(dataset) is Subset:  # Such as random_split gives.
+        return _part(dataset.dataset, np.asarray(dataset.indices, dtype=np.int64)[indices])
     if not is_plain_tensors(dataset):
         return _Part(dataset, indices.tolist())
-    part = copy.copy(dataset)
-    for name, value in vars(dataset).items():
-        setattr(part, name, _rows_of(value, len(dataset), indices.tolist()))
-    part.tensors = tuple(tensor[torch.from_numpy(indices)] for tensor in dataset.tensors)
+    part, rows = copy.copy(dataset), indices.tolist()
+    for name, value in {**vars(dataset), "tensors": tuple(dataset.tensors)}.items():
+        setattr(part, name, _rows_of(value, len(dataset), rows))
     return part
 
 
@@ -102,4 +102,8 @@ def _rows_of(value: Any, size: int, indices: list[int]) -> Any:
         return value[indices]
     if isinstance(value, list) and len(value) == size:
         return [value[index] for index in indices]
+    if hasattr(value, "iloc") and len(value) == size:  # A pandas table or column.
+        return value.iloc[indices]
+    if type(value) is tuple and all(isinstance(each, Tensor | np.ndarray) for each in value):
+        return tuple(_rows_of(each, size, indices) for each in value)
     return value

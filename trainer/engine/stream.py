@@ -1,5 +1,6 @@
 """The steps of an iterable data set."""
 
+import copy
 import itertools
 from collections.abc import Generator, Iterator, Sized
 from dataclasses import dataclass
@@ -23,8 +24,8 @@ class StreamFeed(Feed):
     #: This epoch's samples read so far, and whether they were all.
     _read: int = 0
     _has_ended: bool = False
-    #: Whether the data set's own state has put it where the epoch left off.
-    _is_in_place: bool = False
+    #: The data set's own state, from a checkpoint's being loaded until the stream is next read.
+    _loaded: dict[str, Any] | None = None
 
     @property
     def stateful(self) -> Any:
@@ -73,8 +74,8 @@ class StreamFeed(Feed):
             )
         self._read, self._has_ended = state["read"], state["has_ended"]
         if "dataset" in state:
+            self._loaded = copy.deepcopy(state)
             self.dataset.load_state_dict(state["dataset"])
-            self._is_in_place = True
 
     def _shards(self) -> int:
         return self.ranks.world_size if self.shards_itself else 1
@@ -82,14 +83,19 @@ class StreamFeed(Feed):
     def _samples(self, key: int) -> Iterator[Any]:
         if self._has_ended:
             return
-        resume_at, is_in_place, self._is_in_place = self._read, self._is_in_place, False
+        resume_at, loaded, self._loaded = self._read, self._loaded, None
+        if loaded and resume_at:  # Again, since `set_epoch` may have sent it back to its start.
+            self.dataset.load_state_dict(loaded["dataset"])
         seed_generators(derive_seed(key, "start"))
         stream = iter(self.dataset)
-        for position in itertools.count(resume_at if is_in_place else 0):
+        for position in itertools.count(resume_at if loaded else 0):
             seed_generators(derive_seed(key, position))
             try:
                 sample = next(stream)
             except StopIteration:
+                if loaded and position == 0:  # It was put back at the end of the last epoch.
+                    yield from self._samples(key)
+                    return
                 if position < resume_at:
                     raise DataError(
                         f"the training stream ended after {position} samples, but {resume_at} "

@@ -5,6 +5,7 @@ Weights keep their layout, and each region's output is made contiguous again, so
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -27,7 +28,8 @@ def _regions(module: nn.Module) -> Iterator[nn.Module]:
     """The largest parts that hold a convolution and take any layout."""
     inside = list(module.modules())
     if len(inside) > 1 and any(isinstance(each, nn.Conv2d) for each in inside):
-        if all(map(_takes_any_layout, inside)):
+        is_called = type(module).forward is not nn.Module.forward  # Not so a ModuleList.
+        if is_called and all(map(_takes_any_layout, inside)):
             yield module
         else:
             for child in module.children():
@@ -35,9 +37,16 @@ def _regions(module: nn.Module) -> Iterator[nn.Module]:
 
 
 def _takes_any_layout(module: nn.Module) -> bool:
-    is_torchs = type(module).forward.__module__.startswith("torch.nn.modules.")
-    has_hooks = bool(module._forward_hooks or module._forward_pre_hooks)
-    return (is_torchs or getattr(module, "supports_channels_last", False)) and not has_hooks
+    """By the class that wrote its `forward`: a parent's promise doesn't cover a child's code."""
+    if module._forward_hooks or module._forward_pre_hooks:
+        return False
+    for owner in (module, *type(module).__mro__):
+        if "supports_channels_last" in vars(owner):
+            return bool(vars(owner)["supports_channels_last"])
+        # Activation checkpointing wraps an instance's own forward in a partial.
+        if "forward" in vars(owner) and not isinstance(vars(owner)["forward"], partial):
+            return isinstance(owner, type) and owner.__module__.startswith("torch.nn.modules.")
+    return False
 
 
 def _enter(_: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -14,8 +14,8 @@ def fuse(optimizer: Optimizer) -> None:
     positions = [i for i, group in enumerate(optimizer.param_groups) if _can_fuse(group)]
     for position in positions:
         optimizer.param_groups[position]["fused"] = True
-    if type(optimizer) is SGD and positions:
-        optimizer.register_step_pre_hook(lambda sgd, *_: _choose_for_step(sgd, positions))
+    if positions:
+        optimizer.register_step_pre_hook(lambda stepping, *_: _prepare(stepping, positions))
 
 
 def _can_fuse(group: dict[str, Any]) -> bool:
@@ -27,11 +27,18 @@ def _can_fuse(group: dict[str, Any]) -> bool:
     )
 
 
-def _choose_for_step(sgd: Optimizer, positions: list[int]) -> None:
-    """Fused SGD takes no sparse gradient, and no mix of parameters with and without momentum."""
-    for group in map(sgd.param_groups.__getitem__, positions):
-        group["fused"] = all(
-            not p.grad.is_sparse and (not group["momentum"] or sgd.state.get(p))
-            for p in group["params"]
-            if p.grad is not None
-        )
+def _prepare(optimizer: Optimizer, positions: list[int]) -> None:
+    is_sgd, state = type(optimizer) is SGD, optimizer.state
+    for group in map(optimizer.param_groups.__getitem__, positions):
+        # Fused SGD takes no sparse gradient, and no mix of parameters with and without momentum.
+        fits, has_momentum = True, is_sgd and group["momentum"]
+        for parameter in group["params"]:
+            if (gradient := parameter.grad) is None:
+                continue
+            if gradient.is_sparse or (has_momentum and not state.get(parameter)):
+                fits = False
+            if not (gradient.is_contiguous() or gradient.is_sparse):
+                # A stage put it there. The CPU's kernels would read it in the wrong order.
+                parameter.grad = gradient.contiguous()
+        if is_sgd:
+            group["fused"] = fits

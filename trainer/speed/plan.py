@@ -1,8 +1,9 @@
 """Chooses the techniques of a run, and applies them."""
 
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+import sys
+from collections.abc import Iterable
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -29,7 +30,7 @@ def choose_plan(settings: Settings, layout: Layout) -> SpeedPlan:
         plan = SpeedPlan()
     else:
         # On the CPU, loader workers would only take cores from the model.
-        spare_cores = (os.cpu_count() or 1) // layout.ranks_per_host - 1
+        spare_cores = _usable_cores() // layout.ranks_per_host - 1
         plan = SpeedPlan(
             resident_data=True,
             fused_optimizer=True,
@@ -46,9 +47,8 @@ def source_for(plan: SpeedPlan, dataset: Any, builder: BatchBuilder) -> Source:
     return resident or SampleSource(dataset, builder, plan.num_workers)
 
 
-@contextmanager
-def applied(plan: SpeedPlan, model: nn.Module, optimizers: Iterable[Optimizer]) -> Iterator[None]:
-    """Afterwards the model and the process are as they were."""
+def applied(plan: SpeedPlan, model: nn.Module, optimizers: Iterable[Optimizer]) -> ExitStack:
+    """Once the result is closed, the model and the process are as they were."""
     with ExitStack() as undo:
         if plan.keep_freed_memory:
             undo.enter_context(keeping_freed_memory())
@@ -56,4 +56,9 @@ def applied(plan: SpeedPlan, model: nn.Module, optimizers: Iterable[Optimizer]) 
             undo.enter_context(channels_last(model))
         for optimizer in optimizers if plan.fused_optimizer else ():
             fuse(optimizer)
-        yield
+        return undo.pop_all()
+
+
+def _usable_cores() -> int:
+    """A batch system gives a job only some of the host's."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.utils.data import Subset, default_collate
 
 from trainer.engine.batches import BatchBuilder
+from trainer.engine.fingerprint import extent
 from trainer.engine.order import Indices
 from trainer.engine.splits import is_plain_tensors
 
@@ -19,7 +20,8 @@ _GPU_SHARE = 0.2
 class ResidentSource:
     def __init__(self, dataset: Any, rows: Indices | None, device: torch.device) -> None:
         self._dataset, self._rows, self._device = dataset, rows, device
-        self._on_gpu: tuple[Any, list[Tensor]] = (None, [])
+        #: The tensors' versions, their copies, and themselves, so that no other gets their ids.
+        self._on_gpu: tuple[Any, list[Tensor], Any] = (None, [], None)
 
     def load(self, requests: Iterable[Indices], key: int) -> Generator[Any, None, None]:
         for indices in requests:
@@ -34,9 +36,10 @@ class ResidentSource:
             return tensors
         versions = [(id(tensor), tensor._version) for tensor in tensors]
         if versions != self._on_gpu[0]:
-            size = sum(tensor.untyped_storage().nbytes() for tensor in tensors)
+            size = sum(extent(tensor) * tensor.element_size() for tensor in tensors)
             fits = size < _GPU_SHARE * torch.cuda.mem_get_info(self._device)[0]
-            self._on_gpu = versions, [_moved(t, self._device) if fits else t for t in tensors]
+            copies = [_moved(tensor, self._device) if fits else tensor for tensor in tensors]
+            self._on_gpu = versions, copies, tuple(tensors)
         return self._on_gpu[1]
 
 
@@ -59,6 +62,5 @@ def _gather(tensor: Tensor, rows: Tensor) -> Tensor:
 
 def _moved(tensor: Tensor, device: torch.device) -> Tensor:
     """With its strides, so that overlapping windows stay one copy of the text."""
-    length = tensor.untyped_storage().nbytes() // tensor.element_size()
-    flat = tensor.as_strided((length,), (1,), 0).to(device)
-    return flat.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+    flat = tensor.as_strided((extent(tensor),), (1,)).to(device)
+    return flat.as_strided(tensor.shape, tensor.stride())

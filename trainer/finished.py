@@ -1,0 +1,45 @@
+"""The model of a run that this process didn't train, rebuilt from the run folder."""
+
+import functools
+from typing import Any
+
+from torch import nn
+
+from trainer.building import Building
+from trainer.engine.events import Events
+from trainer.engine.seeding import save_random_state
+from trainer.store.record import read_opts, read_record
+
+
+class FinishedRun(Building):
+    _is_finished_elsewhere = False
+
+    @functools.cached_property
+    def model(self) -> nn.Module:  # type: ignore[override]
+        """Set-up assigns it. After a run that other processes did, it is built on first use."""
+        if not self._is_finished_elsewhere:
+            raise AttributeError("self.model is there only once init_model has returned")
+        return self._saved_model()
+
+    def _finished_elsewhere(self, result: dict[str, Any]) -> dict[str, Any]:
+        self._is_finished_elsewhere = True
+        return result
+
+    def _saved_model(self) -> nn.Module:
+        """`init_model` sees the `self` that it saw in training, and the data isn't needed."""
+        record = read_record(self.folder)
+        self.data_spec, self.rank, self.world_size = record.data_spec, 0, 1
+        self.global_batch_size = read_opts(self.folder)["epoch_iter"]["global_batch_size"]
+        start = record.starts[-1] if record.starts else {}
+        self._total_steps = start.get("total_steps")
+        self.steps_per_epoch = start.get("steps_per_epoch")
+        self._is_finished_elsewhere = (
+            False  # Or an init_model that looks for `model` would recurse.
+        )
+        restore_random = save_random_state(self.device)
+        try:
+            algorithms = [each.build() for each in self._experiment.components["algorithm"]]
+            self._events = Events(self, algorithms, [])
+            return self._make_model(self.folder).eval()
+        finally:
+            restore_random()
