@@ -1,6 +1,7 @@
 """Opens a run folder: the model with its final weights, with no need of the training data."""
 
 import copy
+import logging
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,14 +13,16 @@ from torch import nn
 from trainer.assembly.graft import graft
 from trainer.assembly.resolve import resolve
 from trainer.base import BaseTrainer
-from trainer.engine.seeding import save_random_state
 from trainer.errors import RunFolderError
 from trainer.opts.frozen import FrozenDict, freeze
 from trainer.opts.interpolate import escape
 from trainer.opts.load import load_opts
 from trainer.opts.moving import found_again
 from trainer.opts.settings import STAGE_PATHS
-from trainer.store.record import RECORD, RESULT, read_json, read_opts, read_record
+from trainer.store.changes import changed_sources
+from trainer.store.record import RECORD, read_record, read_result
+
+_log = logging.getLogger("modmap")
 
 
 @dataclass(frozen=True)
@@ -42,18 +45,17 @@ def load_run(
     path = Path(os.path.abspath(os.path.expanduser(folder)))
     if not (path / RECORD).is_file():
         raise RunFolderError(f"{path} is not a run folder: it has no {RECORD}")
-    record, saved = read_record(path), read_opts(path)
-    opts = found_again(saved, saved["output"]["folder"], str(path))
+    record = read_record(path)
+    old_folder = record.opts["output"]["folder"]
+    opts = found_again(record.opts, old_folder, str(path))
     opts["output"]["folder"] = str(path)
     trainer = graft(resolve(load_opts(escape(_for_the_model(opts))), base, must_train=False))()
     trainer.opts, trainer.device = freeze(opts), torch.device(device)
-    restore_random = save_random_state(trainer.device)
-    try:
-        model = trainer._saved_model()
-    finally:
-        restore_random()
-    result = read_json(path / RESULT) if (path / RESULT).is_file() else None
-    return SavedRun(path, model, trainer.opts, record.data_spec, result)
+    sources = trainer._experiment.source_checksums
+    if edited := changed_sources(record.source_checksums, sources, old_folder, str(path)):
+        _log.warning("Changed since the run in %s was trained: %s", path, ", ".join(edited))
+    model = trainer._saved_model()
+    return SavedRun(path, model, trainer.opts, record.data_spec, read_result(path))
 
 
 def _for_the_model(opts: dict[str, Any]) -> dict[str, Any]:

@@ -59,10 +59,19 @@ def notes_on_resuming(
             f"The layout changed at step {start['step']} ({', '.join(changed)}): the samples and "
             "their weighting are the same, the rounding is not."
         )
+    elif changed := differences(_arithmetic(earlier), _arithmetic(start)):
+        yield f"The rounding may differ from step {start['step']} on ({', '.join(changed)})."
+    if edited := start.get("changed_code"):
+        yield f"Changed code was accepted at step {start['step']} ({', '.join(edited)})."
     if length_changes:
         yield f"The run was made longer at step {start['step']} ({', '.join(length_changes)})."
     if length_changes and uses_length:
         yield "Its schedule depends on the length, so it differs from a run that began this long."
+
+
+def _arithmetic(start: dict[str, Any]) -> dict[str, Any]:
+    kernels = {key: start["speed"].get(key) for key in ("fused_optimizer", "channels_last")}
+    return {key: start[key] for key in ("device", "threads", "precision", "torch")} | kernels
 
 
 def changed_sources(

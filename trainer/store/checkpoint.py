@@ -5,7 +5,6 @@ A part, such as the model, is `<part>.json` (see codec.py) with its tensors in
 `shards-K.safetensors`. `manifest.json` has the format's version and each file's SHA-256.
 """
 
-import hashlib
 import json
 import re
 from dataclasses import dataclass, field
@@ -19,7 +18,7 @@ from torch import Tensor
 from trainer.distributed.shards import is_sharded, local_rows, shard_like
 from trainer.errors import CheckpointError
 from trainer.store.codec import decode
-from trainer.store.files import checksum
+from trainer.store.files import checksum, digest
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -42,7 +41,7 @@ def step_of(folder: Path) -> int:
 
 def manifest_text(facts: dict[str, Any], checksums: dict[str, str]) -> str:
     content = {"format": FORMAT, **facts, "files": checksums}
-    return json.dumps({**content, "checksum": _digest(content)}, indent=1)
+    return json.dumps({**content, "checksum": digest(content)}, indent=1)
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
@@ -50,14 +49,16 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         manifest = json.loads((folder / MANIFEST).read_bytes())
         version = manifest["format"]
         is_newer = version > FORMAT
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
         raise DamagedError(f"{folder / MANIFEST} is missing or unreadable") from None
-    if is_newer:
+    expected = manifest.pop("checksum", None)
+    # A checksum that fits this format shows that the version itself is what was damaged.
+    if is_newer and expected != digest({**manifest, "format": FORMAT}):
         raise CheckpointError(
             f"{folder} has checkpoint format {version}, and this modmap reads formats up to "
             f"{FORMAT}. Upgrade modmap to open it."
         )
-    if manifest.pop("checksum", None) != _digest(manifest):
+    if expected != digest(manifest):
         raise DamagedError(f"{folder / MANIFEST} doesn't match its checksum")
     return manifest
 
@@ -91,6 +92,8 @@ class Checkpoint:
                 tensor = self._rows(part, entry, slice(0, entry["shape"][0]))
             else:  # Copied, since the file is mapped and will be deleted.
                 tensor = self._file(part).get_tensor(entry["key"]).clone()
+            if order := entry["dim_order"]:  # Kernels may round otherwise in another layout.
+                tensor = torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype).copy_(tensor)
             return tensor.to(device) if device is not None and entry["on_gpu"] else tensor
 
         return decode(json.loads((self.folder / f"{part}.json").read_bytes()), read_tensor, like)
@@ -114,7 +117,3 @@ class Checkpoint:
 def family_of(part: str) -> str:
     """The parts `rank-0`, `rank-1` and so on hold rows of the same sharded tensors."""
     return part.partition("-")[0]
-
-
-def _digest(content: dict[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

@@ -33,7 +33,7 @@ class Encoder:
             return value
         if isinstance(value, list):
             return [self.encode(item, _below(path, key)) for key, item in enumerate(value)]
-        if isinstance(value, Tensor):
+        if isinstance(value, Tensor) and value.dtype != torch.complex128:
             return self._tensor(value.detach(), path)
         kind, content = self._taken_apart(value, path)
         return {"type": kind, "value": content}
@@ -41,6 +41,11 @@ class Encoder:
     def _taken_apart(self, value: Any, path: str) -> tuple[str, Any]:
         name = type(value).__name__
         if isinstance(value, dict):
+            if any(isinstance(key, Tensor) for key in value):
+                raise CheckpointError(
+                    f"{path} has a tensor as a key, which would be another tensor after a resume. "
+                    "Use the parameter's name."
+                )
             pairs = [
                 [self.encode(k, path), self.encode(v, _below(path, k))] for k, v in value.items()
             ]
@@ -67,7 +72,8 @@ class Encoder:
         while key in self.whole or key in self.parts:
             key += "'"
         sparse_dims = tensor.sparse_dim() if tensor.is_sparse else 0
-        (self.parts if is_sharded(tensor) else self.whole)[key] = local_part(tensor).to_dense()
+        dense = local_part(tensor).to_dense()
+        (self.parts if is_sharded(tensor) else self.whole)[key] = dense
         return {
             "type": "tensor",
             "key": key,
@@ -75,6 +81,7 @@ class Encoder:
             "is_sharded": is_sharded(tensor),
             "on_gpu": tensor.is_cuda,
             "sparse_dims": sparse_dims,
+            "dim_order": None if dense.is_contiguous() else dense.dim_order(),
         }
 
 
@@ -133,6 +140,12 @@ def _numpy_generator(state: dict[str, Any]) -> np.random.Generator:
     return np.random.Generator(bits)
 
 
+def _numpy_random_state(state: dict[str, Any]) -> np.random.RandomState:
+    generator = np.random.RandomState()
+    generator.set_state(state)
+    return generator
+
+
 def _dtype(name: str) -> torch.dtype:
     return {str(v): v for v in vars(torch).values() if isinstance(v, torch.dtype)}[name]
 
@@ -141,6 +154,8 @@ def _dtype(name: str) -> torch.dtype:
 _OTHERS: dict[str, tuple[Any, Callable[[Any], Any], Callable[[Any], Any]]] = {
     "bytes": (bytes, bytes.hex, bytes.fromhex),
     "complex": (complex, repr, complex),
+    # safetensors has no such dtype.
+    "complex128": (Tensor, lambda t: torch.view_as_real(t.resolve_conj()), torch.view_as_complex),
     "deque": (deque, lambda d: [list(d), d.maxlen], lambda parts: deque(*parts)),
     "range": (range, lambda r: [r.start, r.stop, r.step], lambda parts: range(*parts)),
     "path": (PurePath, str, Path),
@@ -148,6 +163,11 @@ _OTHERS: dict[str, tuple[Any, Callable[[Any], Any], Callable[[Any], Any]]] = {
     "device": (torch.device, str, torch.device),
     "python_generator": (random.Random, lambda g: g.getstate(), _python_generator),
     "numpy_generator": (np.random.Generator, lambda g: g.bit_generator.state, _numpy_generator),
+    "numpy_random_state": (
+        np.random.RandomState,
+        lambda g: g.get_state(legacy=False),
+        _numpy_random_state,
+    ),
     "torch_generator": (
         torch.Generator,
         lambda g: [g.device.type, g.get_state()],

@@ -5,25 +5,43 @@ import itertools
 import json
 import math
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-PARTIAL_SUFFIX = ".partial"
+from safetensors import SafetensorError
+
+from trainer.errors import CheckpointError
+
+#: The folder, in a run folder, that holds a file until it is whole.
+PARTIAL = ".partial"
+
+
+@contextmanager
+def reporting_faults(action: str, file: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, SafetensorError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise CheckpointError(f"can't {action} {file}: {reason}") from None
 
 
 @contextmanager
 def replacing(file: Path) -> Iterator[Path]:
     """A path to write to, which becomes `file` once it is whole and on disk."""
-    partial = file.with_name(f".{file.name}{PARTIAL_SUFFIX}")
+    # In a folder, so that a library's own temporary files are cleared too, after a kill.
+    partial = file.parent / PARTIAL / file.name
     try:
-        yield partial
-        sync(partial)
-        partial.replace(file)
-        sync(file.parent)
+        with reporting_faults("write", file):
+            partial.parent.mkdir(exist_ok=True)
+            yield partial
+            sync(partial)
+            partial.replace(file)
+            sync(file.parent)
     finally:
-        partial.unlink(missing_ok=True)
+        shutil.rmtree(partial.parent, ignore_errors=True)
 
 
 def sync(path: Path) -> None:
@@ -49,8 +67,14 @@ def strict_json(value: Any) -> Any:
 
 
 def checksum(file: Path) -> str:
-    with file.open("rb") as content:
+    with reporting_faults("read", file), file.open("rb") as content:
         return hashlib.file_digest(content, "sha256").hexdigest()
+
+
+def digest(content: Any) -> str:
+    """Of plain data, however its JSON is laid out."""
+    as_read = json.loads(json.dumps(content))  # Keys become text, which sorts otherwise.
+    return hashlib.sha256(json.dumps(as_read, sort_keys=True).encode()).hexdigest()
 
 
 def free_name(wanted: Path) -> Path:

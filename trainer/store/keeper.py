@@ -1,11 +1,11 @@
 """What a checkpoint holds: takes it from the live objects, and puts it back."""
 
-from collections import deque
+import logging
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.optim import Optimizer
 
 from trainer.distributed.ranks import Ranks
@@ -13,9 +13,12 @@ from trainer.engine.position import Position
 from trainer.engine.stateful import is_stateful
 from trainer.errors import CheckpointError
 from trainer.store.checkpoint import Checkpoint
+from trainer.store.module_state import ModuleState
+from trainer.store.optimizer_state import parameter_names, restore_optimizers
+from trainer.store.refill import refill
+from trainer.store.weights import with_versions
 
-#: How an optimizer computes belongs to this start, not to the run.
-_KERNEL_CHOICES = ("fused", "foreach", "capturable")
+_log = logging.getLogger("modmap")
 
 
 @dataclass
@@ -29,6 +32,9 @@ class Keeper:
     ranks: Ranks
     device: torch.device
 
+    def __post_init__(self) -> None:
+        self._modules = ModuleState(self.model)
+
     def parts(self, log_mark: Any) -> dict[str, Any]:
         return {
             "model": dict(self.model.state_dict()),
@@ -36,10 +42,8 @@ class Keeper:
             "run": {
                 "position": asdict(self.at),
                 "log": log_mark,
-                "in_eval_mode": [
-                    n for n, module in self.model.named_modules() if not module.training
-                ],
-                "frozen": [n for n, p in self.model.named_parameters() if not p.requires_grad],
+                "modules": self._modules.shared(),
+                "parameter_groups": parameter_names(self._optimizers(), self.model),
             },
             f"rank-{self.ranks.rank}": self._own(),
         }
@@ -49,16 +53,19 @@ class Keeper:
         self.restore_weights(checkpoint)
         run = checkpoint.read("run")
         vars(self.at).update(run["position"])
-        in_eval_mode, frozen = set(run["in_eval_mode"]), set(run["frozen"])
-        for name, module in self.model.named_modules():
-            module.training = name not in in_eval_mode
-        for name, parameter in self.model.named_parameters():
-            parameter.requires_grad_(name not in frozen)
-        self._restore_optimizers(checkpoint)
         own = self._read_own(checkpoint)
-        for name, value in self._others().items():
+        self._modules.restore(run["modules"], own["modules"])
+        restore_optimizers(self._optimizers(), self.model, checkpoint, run["parameter_groups"])
+        others = self._others()
+        for name, value in others.items():
             if name in own["objects"]:
                 value.load_state_dict(own["objects"][name])
+        if unmatched := sorted(others.keys() ^ own["objects"].keys()):
+            _log.warning(
+                "These are in the checkpoint or in the stages but not in both, so their state "
+                "starts anew: %s",
+                ", ".join(unmatched),
+            )
         for key, saved in own["objects_in_state"].items():
             if not is_stateful(self.state.get(key)):
                 raise CheckpointError(
@@ -66,12 +73,14 @@ class Keeper:
                     "for instance in init_model, before a checkpoint can be loaded into it"
                 )
             self.state[key].load_state_dict(saved)
-        _refill(self.state, own["self.state"] | {k: self.state[k] for k in own["objects_in_state"]})
+        objects = {key: self.state[key] for key in own["objects_in_state"]}
+        refill(self.state, own["self.state"] | objects, self.model)
         return run["log"]
 
     def restore_weights(self, checkpoint: Checkpoint) -> None:
+        own = self.model.state_dict()
         try:
-            self.model.load_state_dict(checkpoint.read("model", self.model.state_dict()))
+            self.model.load_state_dict(with_versions(checkpoint.read("model", own), own))
         except RuntimeError as error:
             raise CheckpointError(f"{checkpoint.folder} doesn't fit the model: {error}") from None
 
@@ -87,6 +96,7 @@ class Keeper:
                 k: v.state_dict() for k, v in self.state.items() if is_stateful(v)
             },
             "objects": {name: value.state_dict() for name, value in self._others().items()},
+            "modules": self._modules.own(),
         }
 
     def _optimizers(self) -> dict[str, Optimizer]:
@@ -96,46 +106,3 @@ class Keeper:
         return {
             name: each for name, each in self.objects.items() if not isinstance(each, Optimizer)
         }
-
-    def _restore_optimizers(self, checkpoint: Checkpoint) -> None:
-        like = {
-            name: {"state": dict(enumerate(p for g in each.param_groups for p in g["params"]))}
-            for name, each in self._optimizers().items()
-        }
-        saved = checkpoint.read("optimizers", like)
-        for name, optimizer in self._optimizers().items():
-            try:
-                groups = zip(saved[name]["param_groups"], optimizer.param_groups, strict=True)
-                for saved_group, group in groups:
-                    saved_group.update({key: group[key] for key in _KERNEL_CHOICES if key in group})
-                optimizer.load_state_dict(saved[name])
-            except (KeyError, ValueError):
-                raise CheckpointError(
-                    f"{name} has other parameter groups than when {checkpoint.folder.name} was "
-                    "saved. Give it every parameter at the start, frozen ones too."
-                ) from None
-
-
-def _refill(live: Any, saved: Any) -> Any:
-    """`saved`, in `live`'s own containers and tensors, which stages may hold references to."""
-    if live is saved or type(live) is not type(saved):
-        return saved
-    if isinstance(live, dict):
-        items = {key: _refill(live.get(key), value) for key, value in saved.items()}
-        live.clear()
-        for key, value in items.items():
-            live[key] = value
-    elif isinstance(live, list | deque | set):
-        live.clear()
-        (live.update if isinstance(live, set) else live.extend)(saved)
-    elif isinstance(live, Tensor) and (live.shape, live.dtype) == (saved.shape, saved.dtype):
-        live.detach().copy_(saved)
-    elif isinstance(live, torch.Generator):
-        live.set_state(saved.get_state())
-    elif hasattr(live, "bit_generator"):
-        live.bit_generator.state = saved.bit_generator.state
-    elif hasattr(live, "setstate"):
-        live.setstate(saved.getstate())
-    else:
-        return saved
-    return live

@@ -1,4 +1,4 @@
-"""run.json: what a run folder knows of its run, besides the opts."""
+"""run.json: what a run folder knows of its run."""
 
 import json
 from dataclasses import asdict, dataclass, field
@@ -6,33 +6,38 @@ from pathlib import Path
 from typing import Any
 
 from trainer.errors import RunFolderError
-from trainer.opts.interpolate import escape, unescape
-from trainer.store.files import write_json
+from trainer.opts.interpolate import escape
+from trainer.store.files import digest, write_json
 
 FORMAT = 1
 RECORD, OPTS, RESULT = "run.json", "opts.json", "result.json"
+CONCLUDE_AGAIN = f"Delete {RESULT}, and the same command finishes again from the last checkpoint."
 
 
 @dataclass
 class Record:
     format: int = FORMAT
+    #: opts.json is a copy of these for the user, who may edit it and run it.
+    opts: dict[str, Any] = field(default_factory=dict)
     data_spec: Any = None
     #: By split, and by the path of each of the user's source files.
     data_checksums: dict[str, str] = field(default_factory=dict)
     source_checksums: dict[str, str] = field(default_factory=dict)
     weights_checksum: str | None = None
+    result_checksum: str | None = None
     #: Where, when and how the run was started, each time.
     starts: list[dict[str, Any]] = field(default_factory=list)
     #: The launches that have used this folder, whose restarts must not move it aside.
     launches: list[str] = field(default_factory=list)
 
     def write(self, folder: Path) -> None:
-        write_json(folder / RECORD, asdict(self))
+        content = asdict(self)
+        write_json(folder / RECORD, {**content, "checksum": digest(content)})
 
 
 def read_record(folder: Path) -> Record:
     content = read_json(folder / RECORD)
-    version = content.get("format")
+    version, expected = content.get("format"), content.pop("checksum", None)
     if isinstance(version, int) and version > FORMAT:
         raise RunFolderError(
             f"{folder} has run folder format {version}, and this modmap reads formats up to "
@@ -40,11 +45,22 @@ def read_record(folder: Path) -> Record:
         )
     if version != FORMAT or content.keys() != Record.__annotations__.keys():
         raise RunFolderError(f"{folder / RECORD} isn't the record of a modmap run")
+    if expected != digest(content):
+        raise RunFolderError(f"{folder / RECORD} is damaged: it doesn't match its checksum")
     return Record(**content)
 
 
-def read_opts(folder: Path) -> dict[str, Any]:
-    return unescape(read_json(folder / OPTS))
+def read_result(folder: Path) -> dict[str, Any] | None:
+    """None for an unfinished run."""
+    if not (folder / RESULT).exists():
+        return None
+    try:
+        result = read_json(folder / RESULT)
+    except RunFolderError as error:
+        raise RunFolderError(f"{error}. {CONCLUDE_AGAIN}") from None
+    if digest(result) != read_record(folder).result_checksum:
+        raise RunFolderError(f"{folder / RESULT} isn't what the run wrote. {CONCLUDE_AGAIN}")
+    return result
 
 
 def write_opts(folder: Path, opts: dict[str, Any]) -> None:
@@ -59,3 +75,7 @@ def read_json(file: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise RunFolderError(f"{file} wasn't written by modmap")
     return content
+
+
+def read_opts(folder: Path) -> dict[str, Any]:
+    return read_record(folder).opts

@@ -15,15 +15,14 @@ from trainer.opts.settings import DEFAULT_GLOBAL_BATCH_SIZE
 from trainer.store import metric_log, weights
 from trainer.store.changes import changed_length, changed_opts, changed_sources, is_shorter
 from trainer.store.checkpoint import list_checkpoints
-from trainer.store.files import PARTIAL_SUFFIX, checksum, free_name, strict_json, write_json
+from trainer.store.files import PARTIAL, checksum, digest, free_name, strict_json, write_json
 from trainer.store.record import (
     OPTS,
     RECORD,
     RESULT,
     Record,
-    read_json,
-    read_opts,
     read_record,
+    read_result,
     write_opts,
 )
 from trainer.store.shelf import Shelf
@@ -65,6 +64,9 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path, self._lock = path, FileLock(path / _LOCK, timeout=0)
         self._record = Record()
+        #: The record of a run that saved nothing, and whose log is to be written again.
+        self._unsaved: Record | None = None
+        self._edited: list[str] = []
 
     def claim(self, request: Request) -> Claim:
         self._acquire()
@@ -75,14 +77,16 @@ class RunFolder:
             if (self.path / RESULT).exists() or list_checkpoints(self.path):
                 return self._resume(earlier, request)
         opts = _with_global_batch(request, None)
-        if earlier is not None and self._has_work():
-            # The same opts will write the same log again. Any others must not replace it.
-            is_fresh = request.fresh and not is_restart
-            if is_fresh or changed_opts(read_opts(self.path), opts):
-                self._move_aside(opts)
         self._record = Record(
-            source_checksums=request.source_checksums, launches=request.launch_names
+            opts=opts, source_checksums=request.source_checksums, launches=request.launch_names
         )
+        if earlier is not None and self._has_work():
+            if (is_restart or not request.fresh) and self._only_repeats(earlier):
+                _log.warning("The run in %s has no checkpoint, so it starts again.", self.path)
+                self._unsaved = earlier
+                self._record.launches = sorted({*earlier.launches, *request.launch_names})
+                return Claim(opts)
+            self._move_aside()
         self._record.write(self.path)
         write_opts(self.path, opts)
         return Claim(opts)
@@ -107,12 +111,17 @@ class RunFolder:
             if changed:
                 raise self.refusal("other data", [f"{what} has changed" for what in changed])
         self._record.data_spec, self._record.data_checksums = data_spec, checksums
+        if self._unsaved is not None and self._unsaved.data_checksums != checksums:
+            self._move_aside()
+            self._record.write(self.path)
 
     def begin(self, claim: Claim, start: dict[str, Any]) -> None:
         """Set-up has succeeded, and the run in the folder is from now on this one."""
         if claim.earlier and claim.length_changes and is_shorter(start, claim.earlier.starts[-1]):
             raise self.refusal("a greater length", list(claim.length_changes))
         (self.path / RESULT).unlink(missing_ok=True)
+        if self._edited:
+            start["changed_code"] = self._edited
         self._record.starts.append(start)
         self._record.write(self.path)
         write_opts(self.path, claim.opts)
@@ -120,6 +129,7 @@ class RunFolder:
     def finish(self, result: dict[str, Any], seconds: float) -> None:
         file = self.path / weights.NAME
         self._record.weights_checksum = checksum(file) if file.is_file() else None
+        self._record.result_checksum = digest(result)
         self._record.starts[-1]["seconds"] = round(seconds, 3)
         self._record.write(self.path)
         write_json(self.path / RESULT, result)  # Last: it marks the run as finished.
@@ -128,9 +138,11 @@ class RunFolder:
         """A run that failed before it logged anything leaves no folder."""
         if self._lock.is_locked:
             if self._is_ours() and not self._has_work():
-                shutil.rmtree(self.path / "checkpoints", ignore_errors=True)
-                for file in list(self.path.iterdir()):
-                    file.unlink()
+                for name in ("checkpoints", PARTIAL):
+                    shutil.rmtree(self.path / name, ignore_errors=True)
+                # The record goes after the others, which without it would look like a stranger's.
+                for name in (metric_log.NAME, OPTS, RECORD, _LOCK):
+                    (self.path / name).unlink(missing_ok=True)
                 with suppress(OSError):  # A mount point, or a link to a folder.
                     self.path.rmdir()
             self._lock.release()
@@ -145,12 +157,11 @@ class RunFolder:
         )
 
     def _resume(self, earlier: Record, request: Request) -> Claim:
-        saved = read_opts(self.path)
+        saved = earlier.opts
         opts = _with_global_batch(request, saved["epoch_iter"])
         if changed := changed_opts(saved, opts):
             raise self.refusal("other opts", changed + changed_length(saved, opts))
-        folders = saved["output"]["folder"], str(self.path)
-        edited = changed_sources(earlier.source_checksums, request.source_checksums, *folders)
+        self._edited = edited = self._edited_since(earlier, request.source_checksums)
         if edited and not request.accept_changed_code:
             cure = "To go on with the code as it is now, give --accept-changed-code.\n"
             raise self.refusal("other code", [f"{name} has changed" for name in edited], cure)
@@ -158,11 +169,28 @@ class RunFolder:
         if length_changes and not list_checkpoints(self.path):
             raise self.refusal("another length, and no checkpoint to go on from", length_changes)
         self._record = copy.deepcopy(earlier)
-        self._record.source_checksums = request.source_checksums
+        self._record.opts, self._record.source_checksums = opts, request.source_checksums
         self._record.launches = sorted({*earlier.launches, *request.launch_names})
-        is_finished = (self.path / RESULT).exists() and not length_changes
-        result = read_json(self.path / RESULT) if is_finished else None
+        result = None if length_changes else read_result(self.path)
+        if result is not None:
+            weights.has_final_weights(self.path)
         return Claim(opts, earlier, tuple(length_changes), result)
+
+    def _edited_since(self, earlier: Record, checksums: dict[str, str]) -> list[str]:
+        folders = earlier.opts["output"]["folder"], str(self.path)
+        return changed_sources(earlier.source_checksums, checksums, *folders)
+
+    def _only_repeats(self, earlier: Record) -> bool:
+        """Whether starting again in place would replace nothing but a log, with the same log."""
+        opts, shelf = self._record.opts, self.path / "checkpoints"
+        return not (
+            changed_opts(earlier.opts, opts)
+            or changed_length(earlier.opts, opts)
+            or self._edited_since(earlier, self._record.source_checksums)
+            or (self.path / weights.NAME).exists()
+            or any(start["step"] for start in earlier.starts)
+            or (shelf.exists() and any(shelf.iterdir()))
+        )
 
     def _acquire(self) -> None:
         try:
@@ -182,9 +210,9 @@ class RunFolder:
                 f"can't use {self.path} as a run folder: {error.strerror}"
             ) from None
 
-    def _move_aside(self, opts: dict[str, Any]) -> None:
+    def _move_aside(self) -> None:
         real = self.path.resolve()
-        start = opts["model"]["init_from"]
+        start = self._record.opts["model"]["init_from"]
         if start and Path(start).resolve().is_relative_to(real):
             raise RunFolderError(f"model.init_from lies in {self.path}: give another output.folder")
         aside = free_name(real.with_name(f"{real.name}.old"))
@@ -198,8 +226,7 @@ class RunFolder:
         self._acquire()
 
     def _names(self) -> set[str]:
-        names = {entry.name for entry in self.path.iterdir()}
-        return {name for name in names if name != _LOCK and not name.endswith(PARTIAL_SUFFIX)}
+        return {entry.name for entry in self.path.iterdir()} - {_LOCK, PARTIAL}
 
     def _is_ours(self) -> bool:
         return (self.path / RECORD).exists() or not self._names()

@@ -5,13 +5,13 @@ import time
 from pathlib import Path
 from typing import Any
 
-from trainer.errors import OptsError, TrainingError, suggest
+from trainer.errors import CheckpointError, OptsError, TrainingError, suggest
 from trainer.opts.settings import OutputSettings
-from trainer.store.checkpoint import Checkpoint, verify
+from trainer.store.checkpoint import Checkpoint, DamagedError, verify
 from trainer.store.codec import Encoder
+from trainer.store.finite import find_broken
 from trainer.store.keeper import Keeper
 from trainer.store.shelf import Shelf
-from trainer.store.weights import count_broken
 from trainer.store.writer import Writer
 
 
@@ -23,6 +23,8 @@ class Saving:
         #: The step of the newest checkpoint, and whether another has been asked for.
         self.saved_step: int | None = None
         self.is_requested = False
+        #: What the model was built with is meant, such as a forbidden transition's -inf.
+        self._broken_on_purpose = find_broken(keeper.model)
         self._restart_clock()
 
     def resume(self) -> Any:
@@ -58,13 +60,15 @@ class Saving:
 
     def rehearse(self) -> None:
         """Find state that can't be saved now, rather than when there is work to lose."""
-        Encoder().encode(self._keeper.parts(None)[f"rank-{self._ranks.rank}"])
+        for part in self._keeper.parts(None).values():
+            Encoder().encode(part)
 
     def check_weights(self) -> None:
-        if self._ranks.total([count_broken(self._keeper.model)]) != [0]:
+        own = find_broken(self._keeper.model) - self._broken_on_purpose
+        if faults := set().union(*self._ranks.everyones(own)):
             raise TrainingError(
                 f"the weights are no longer finite after step {self._at.step - 1} (counted from "
-                "0), so they weren't saved. Lower the learning rate."
+                f"0), so they weren't saved: {min(faults)}. Lower the learning rate."
             )
 
     def note_evaluation(self) -> None:
@@ -86,7 +90,13 @@ class Saving:
             return
         assert at.best_step is not None
         folder = self._shelf.path(at.best_step)
-        self._ranks.from_first(lambda: verify(folder))
+        try:
+            self._ranks.from_first(lambda: verify(folder))
+        except DamagedError as error:
+            raise CheckpointError(
+                f"the best weights are lost: {error}. Restore {folder.name} from a copy. The last "
+                f"weights are in {self._shelf.path(at.step)}."
+            ) from None
         self._keeper.restore_weights(Checkpoint(folder))
         at.metrics |= {k: v for k, v in at.best_metrics.items() if k.startswith(("val_", "test_"))}
 

@@ -2,6 +2,8 @@
 
 import json
 import pickle
+import struct
+from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,16 +12,27 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
-from trainer.distributed.shards import local_part
 from trainer.errors import CheckpointError
 from trainer.store.checkpoint import MANIFEST, Checkpoint, verify
 from trainer.store.codec import Encoder, decode
 from trainer.store.files import checksum, replacing
-from trainer.store.record import RECORD, RESULT, read_record
-from trainer.store.shelf import newest_sound
+from trainer.store.record import CONCLUDE_AGAIN, RECORD, RESULT, read_record
+from trainer.store.shelf import Shelf, newest_sound
 from trainer.store.tensor_files import write_tensors
 
 NAME = "model.safetensors"
+
+#: What the two readers raise on a file that isn't theirs.
+_UNREADABLE = (
+    SafetensorError,
+    pickle.UnpicklingError,
+    struct.error,
+    RuntimeError,
+    EOFError,
+    OSError,
+    LookupError,
+    ValueError,
+)
 
 
 def write_weights(folder: Path, state: dict[str, Any]) -> None:
@@ -27,13 +40,10 @@ def write_weights(folder: Path, state: dict[str, Any]) -> None:
     encoder = Encoder()
     tree = encoder.encode(dict(state))
     # A module's extra state needn't be a tensor.
-    is_tensors = all(isinstance(value, Tensor) for value in state.values())
+    is_tensors = all(isinstance(v, Tensor) and v.dtype != torch.complex128 for v in state.values())
     tensors = {k: v.clone(memory_format=torch.contiguous_format) for k, v in encoder.whole.items()}
-    try:
-        with replacing(folder / NAME) as partial:
-            write_tensors(partial, tensors, **({} if is_tensors else {"state": json.dumps(tree)}))
-    except (OSError, SafetensorError) as error:
-        raise CheckpointError(f"can't write {folder / NAME}: {error}") from None
+    with replacing(folder / NAME) as partial:
+        write_tensors(partial, tensors, **({} if is_tensors else {"state": json.dumps(tree)}))
 
 
 def read_weights(path: Path) -> dict[str, Any]:
@@ -54,7 +64,7 @@ def read_weights(path: Path) -> dict[str, Any]:
             return decode(json.loads(tree), lambda entry, _: file.get_tensor(entry["key"]))
         names = file.keys()
         return {name: file.get_tensor(name) for name in names}
-    except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, OSError, KeyError):
+    except _UNREADABLE:
         raise CheckpointError(
             f"{path} is damaged, or is neither a safetensors file nor a state dict of tensors"
         ) from None
@@ -66,7 +76,7 @@ def load_weights(model: nn.Module, path: Path) -> None:
     stored = {id(own[name]): value for name, value in state.items() if name in own}
     state = {name: stored[id(value)] for name, value in own.items() if id(value) in stored} | state
     try:
-        model.load_state_dict(state)
+        model.load_state_dict(with_versions(state, own))
     except RuntimeError as error:
         details = str(error).partition("\n")[2].replace("\t", "  ")
         raise CheckpointError(
@@ -74,25 +84,34 @@ def load_weights(model: nn.Module, path: Path) -> None:
         ) from None
 
 
-@torch.no_grad()
-def count_broken(model: nn.Module) -> int:
-    """The parameters that hold NaN or infinity, as an update can leave from finite gradients."""
-    parts = [local_part(p) for p in model.parameters() if p.requires_grad]
-    sums = [part.sum() for part in parts]  # Far faster than isfinite, which settles the suspects.
-    suspects = (part for part, total in zip(parts, sums, strict=True) if not total.isfinite())
-    return sum(not part.isfinite().all() for part in suspects)
+def with_versions(state: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    """A module that isn't told the version of its state may convert it as if it were old."""
+    versioned: Any = OrderedDict(state)
+    versioned._metadata = getattr(own, "_metadata", None)
+    return versioned
+
+
+def has_final_weights(folder: Path) -> bool:
+    """Raises if they are there but damaged."""
+    file, expected = folder / NAME, read_record(folder).weights_checksum
+    if not ((folder / RESULT).is_file() and file.is_file()):
+        return False
+    if expected is not None and checksum(file) != expected:
+        raise CheckpointError(f"{file} is damaged: it doesn't match its checksum. {CONCLUDE_AGAIN}")
+    return True
 
 
 def _from_run(folder: Path) -> dict[str, Any]:
-    file, expected = folder / NAME, read_record(folder).weights_checksum
-    if (folder / RESULT).is_file() and file.is_file():
-        if expected is not None and checksum(file) != expected:
-            raise CheckpointError(f"{file} is damaged: it doesn't match its checksum")
-        return read_weights(file)
+    if has_final_weights(folder):
+        return read_weights(folder / NAME)
     newest, _ = newest_sound(folder)
     if newest is None:
         raise CheckpointError(f"the run in {folder} has saved no weights")
-    return Checkpoint(newest).read("model")
+    checkpoint = Checkpoint(newest)
+    best_step = checkpoint.manifest["best_step"]
+    if (folder / RESULT).is_file() and best_step is not None:
+        return read_weights(Shelf(folder).path(best_step))
+    return checkpoint.read("model")
 
 
 def _as_state(content: Any, path: Path) -> dict[str, Any]:

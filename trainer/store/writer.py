@@ -49,6 +49,11 @@ class Writer:
         if pending is not None:
             pending.result()
 
+    def close(self) -> None:
+        """A run that fails must not let go of its folder while a checkpoint is being written."""
+        self._thread.shutdown()
+        self._copies = {}
+
     def has_failed(self) -> bool:
         return (
             self._pending is not None and self._pending.done() and bool(self._pending.exception())

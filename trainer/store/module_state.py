@@ -1,0 +1,80 @@
+"""What training changes in a model besides its `state_dict`."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+_NUMBERS = (bool, int, float)
+_ABSENT = object()
+
+
+class ModuleState:
+    """Modes, `requires_grad`, non-persistent buffers, and numbers such as a dropout's `p`."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self._model = model
+        self._as_built = {name: _attributes(module) for name, module in model.named_modules()}
+
+    def shared(self) -> dict[str, Any]:
+        """What is alike on all ranks."""
+        model = self._model
+        return {
+            "in_eval_mode": [name for name, module in model.named_modules() if not module.training],
+            "frozen": [name for name, p in model.named_parameters() if not p.requires_grad],
+        }
+
+    def own(self) -> dict[str, Any]:
+        """What may differ between ranks, by module."""
+        found = {}
+        for name, module in self._model.named_modules():
+            transient = sorted(module._non_persistent_buffers_set)
+            values = {key: module._buffers.get(key) for key in transient}
+            if values := values | self._changed_numbers(name, module):
+                found[name] = values
+        return found
+
+    @torch.no_grad()
+    def restore(self, shared: dict[str, Any], own: dict[str, Any]) -> None:
+        in_eval_mode, frozen = set(shared["in_eval_mode"]), set(shared["frozen"])
+        for name, parameter in self._model.named_parameters():
+            parameter.requires_grad_(name not in frozen)
+        for name, module in self._model.named_modules():
+            module.training = name not in in_eval_mode
+            for key, saved in own.get(name, {}).items():
+                live = module._buffers.get(key)
+                if type(saved) in _NUMBERS:
+                    setattr(module, key, saved)
+                elif _is_alike(live, saved) and not torch.equal(live, saved):
+                    live.copy_(saved)
+
+    def _changed_numbers(self, name: str, module: nn.Module) -> dict[str, Any]:
+        before, now = self._as_built.get(name, {}), _attributes(module)
+        changed = {key: value for key, value in now.items() if before.get(key, _ABSENT) != value}
+        numbers = {key: value for key, value in changed.items() if type(value) in _NUMBERS}
+        # Beside a new tensor or object, a count or flag may describe a cache, which isn't saved.
+        is_cache = len(numbers) < len(changed)
+        return {key: v for key, v in numbers.items() if not is_cache or isinstance(v, float)}
+
+
+def _attributes(module: nn.Module) -> dict[str, Any]:
+    """Numbers as they are; of the rest, enough to see that they were replaced or have grown."""
+    own = {k: v for k, v in vars(module).items() if k not in _TORCHS_OWN}
+    outlines = {key: (_shape(buffer),) for key, buffer in module._buffers.items()}
+    return outlines | {k: v if type(v) in _NUMBERS else _outline(v) for k, v in own.items()}
+
+
+def _outline(value: Any) -> tuple[Any, ...]:
+    return id(value), len(value) if isinstance(value, dict | list | set) else None
+
+
+def _shape(tensor: Tensor | None) -> Any:
+    return None if tensor is None or nn.parameter.is_lazy(tensor) else tensor.shape
+
+
+def _is_alike(live: Any, saved: Any) -> bool:
+    is_dense = all(isinstance(t, Tensor) and t.layout == torch.strided for t in (live, saved))
+    return is_dense and (live.shape, live.dtype) == (saved.shape, saved.dtype)
+
+
+_TORCHS_OWN = frozenset(vars(nn.Module()))
