@@ -45,7 +45,7 @@ class Meeting:
     #: The same on all the ranks of a job, and on those of no other.
     job: str
     timeout: timedelta
-    spans_hosts: bool
+    spans_hosts: bool = False
 
     @classmethod
     def of(cls, layout: Layout, folder: str, timeout: timedelta) -> "Meeting":
