@@ -12,7 +12,7 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from module_maps.models._sizes import image_shape, output_count
-from trainer import BaseTrainer
+from trainer import BaseTrainer, DataError
 
 
 def _convolution(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Conv2d:
@@ -79,10 +79,16 @@ class ResNet(nn.Module):
                 block = ResidualBlock(depth, width << stage, stride, bottleneck, zero_residuals)
                 layer.append(block)
                 depth = block.outputs
+        self._total_stride = 2 ** (len(blocks) - 1) * (1 if is_small else 4)
         self.fc = nn.Linear(depth, num_classes)
         nn.init.normal_(self.fc.weight, std=0.01)
 
     def forward(self, images: Tensor) -> Tensor:
+        if self.bn1.training and len(images) == 1 and max(images.shape[2:]) <= self._total_stride:
+            raise DataError(
+                "resnet shrinks these images to one pixel, so BatchNorm can't train on a batch of "
+                "one sample. Choose other batch sizes, or set epoch_iter.drop_last=true."
+            )
         x = self.maxpool(self.bn1(self.conv1(images)).relu_())
         for stage in range(self._stages):
             x = getattr(self, f"layer{stage + 1}")(x)
