@@ -19,13 +19,8 @@ class Journal:
         self, log: MetricLog | None, at: Position, health: Health, events: Events, ranks: Ranks
     ) -> None:
         """Only rank 0 has a `log`."""
-        self._log, self._at, self._health, self._events, self._ranks = (
-            log,
-            at,
-            health,
-            events,
-            ranks,
-        )
+        self._log, self._at, self._health = log, at, health
+        self._events, self._ranks = events, ranks
         #: The scalars of the latest step, by the name of their loss. Empty once they are logged.
         self.tallies: dict[str, Tally] = {}
         #: What else the latest step reported, such as its rate.
@@ -43,11 +38,7 @@ class Journal:
 
     def log_step(self, rates: Mapping[str, Any]) -> None:
         self._health.check()
-        values: dict[str, Any] = {}
-        for loss_name, tally in self.tallies.items():
-            means = tally.means(self._ranks)
-            values |= {f"train_{loss_name if k == 'loss' else k}": v for k, v in means.items()}
-        values |= {name: _plain(value) for name, value in {**rates, **self.extras}.items()}
+        values = self._step_values(rates)
         self._at.metrics |= values
         for step in self._health.empty_steps:
             self._log_empty(step + 1, values)
@@ -64,8 +55,22 @@ class Journal:
         self._write({"step": self._at.step, **metrics})
         self._events.send("on_evaluation", metrics)
 
-    def mark(self) -> dict[str, Any] | None:
-        return None if self._log is None else self._log.mark()
+    def mark(self, rates: Mapping[str, Any] | None = None) -> dict[str, Any] | None:
+        """Where the log stands. Every rank must call this."""
+        # A stream's last step is known to be the last, and so is logged, only a pause later.
+        unlogged = self._step_values(rates or {}) if self.has_unlogged_step else None
+        return None if self._log is None else {**self._log.mark(), "unlogged": unlogged}
+
+    def resume(self, mark: dict[str, Any] | None) -> None:
+        if mark and mark["unlogged"] is not None:
+            self.extras, self.has_unlogged_step = mark["unlogged"], True
+
+    def _step_values(self, rates: Mapping[str, Any]) -> dict[str, Any]:
+        values: dict[str, Any] = {}
+        for loss_name, tally in self.tallies.items():
+            means = tally.means(self._ranks)
+            values |= {f"train_{loss_name if k == 'loss' else k}": v for k, v in means.items()}
+        return values | {name: _plain(value) for name, value in {**rates, **self.extras}.items()}
 
     def _log_empty(self, step: int, values: dict[str, Any]) -> None:
         if not self._has_warned:

@@ -14,9 +14,9 @@ from trainer.engine.stateful import is_stateful
 from trainer.errors import CheckpointError
 from trainer.store.checkpoint import Checkpoint
 from trainer.store.module_state import ModuleState
+from trainer.store.names import named_like, plainly_named
 from trainer.store.optimizer_state import parameter_names, restore_optimizers
 from trainer.store.refill import refill
-from trainer.store.weights import with_versions
 
 _log = logging.getLogger("modmap")
 
@@ -37,9 +37,9 @@ class Keeper:
 
     def parts(self, log_mark: Any) -> dict[str, Any]:
         return {
-            "model": dict(self.model.state_dict()),
+            "model": plainly_named(self.model.state_dict()),
             "optimizers": {name: each.state_dict() for name, each in self._optimizers().items()},
-            "run": {
+            "loop": {
                 "position": asdict(self.at),
                 "log": log_mark,
                 "modules": self._modules.shared(),
@@ -51,11 +51,11 @@ class Keeper:
     def restore(self, checkpoint: Checkpoint) -> Any:
         """Gives the log's mark."""
         self.restore_weights(checkpoint)
-        run = checkpoint.read("run")
-        vars(self.at).update(run["position"])
+        loop = checkpoint.read("loop")
+        vars(self.at).update(loop["position"])
         own = self._read_own(checkpoint)
-        self._modules.restore(run["modules"], own["modules"])
-        restore_optimizers(self._optimizers(), self.model, checkpoint, run["parameter_groups"])
+        self._modules.restore(loop["modules"], own["modules"])
+        restore_optimizers(self._optimizers(), self.model, checkpoint, loop["parameter_groups"])
         others = self._others()
         for name, value in others.items():
             if name in own["objects"]:
@@ -75,12 +75,13 @@ class Keeper:
             self.state[key].load_state_dict(saved)
         objects = {key: self.state[key] for key in own["objects_in_state"]}
         refill(self.state, own["self.state"] | objects, self.model)
-        return run["log"]
+        return loop["log"]
 
     def restore_weights(self, checkpoint: Checkpoint) -> None:
         own = self.model.state_dict()
+        saved = checkpoint.read("model", plainly_named(own))
         try:
-            self.model.load_state_dict(with_versions(checkpoint.read("model", own), own))
+            self.model.load_state_dict(named_like(own, saved))
         except RuntimeError as error:
             raise CheckpointError(f"{checkpoint.folder} doesn't fit the model: {error}") from None
 

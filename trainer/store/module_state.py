@@ -1,9 +1,12 @@
 """What training changes in a model besides its `state_dict`."""
 
+from collections.abc import ItemsView
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from trainer.store.names import plain_name, plainly_named
 
 _NUMBERS = (bool, int, float)
 _ABSENT = object()
@@ -14,20 +17,21 @@ class ModuleState:
 
     def __init__(self, model: nn.Module) -> None:
         self._model = model
-        self._as_built = {name: _attributes(module) for name, module in model.named_modules()}
+        self._as_built = {name: _attributes(module) for name, module in self._modules()}
 
     def shared(self) -> dict[str, Any]:
         """What is alike on all ranks."""
-        model = self._model
         return {
-            "in_eval_mode": [name for name, module in model.named_modules() if not module.training],
-            "frozen": [name for name, p in model.named_parameters() if not p.requires_grad],
+            "in_eval_mode": [name for name, module in self._modules() if not module.training],
+            "frozen": [
+                plain_name(n) for n, p in self._model.named_parameters() if not p.requires_grad
+            ],
         }
 
     def own(self) -> dict[str, Any]:
         """What may differ between ranks, by module."""
         found = {}
-        for name, module in self._model.named_modules():
+        for name, module in self._modules():
             transient = sorted(module._non_persistent_buffers_set)
             values = {key: module._buffers.get(key) for key in transient}
             if values := values | self._changed_numbers(name, module):
@@ -38,8 +42,8 @@ class ModuleState:
     def restore(self, shared: dict[str, Any], own: dict[str, Any]) -> None:
         in_eval_mode, frozen = set(shared["in_eval_mode"]), set(shared["frozen"])
         for name, parameter in self._model.named_parameters():
-            parameter.requires_grad_(name not in frozen)
-        for name, module in self._model.named_modules():
+            parameter.requires_grad_(plain_name(name) not in frozen)
+        for name, module in self._modules():
             module.training = name not in in_eval_mode
             for key, saved in own.get(name, {}).items():
                 live = module._buffers.get(key)
@@ -47,6 +51,9 @@ class ModuleState:
                     setattr(module, key, saved)
                 elif _is_alike(live, saved) and not torch.equal(live, saved):
                     live.copy_(saved)
+
+    def _modules(self) -> ItemsView[str, nn.Module]:
+        return plainly_named(dict(self._model.named_modules())).items()
 
     def _changed_numbers(self, name: str, module: nn.Module) -> dict[str, Any]:
         before, now = self._as_built.get(name, {}), _attributes(module)

@@ -7,6 +7,7 @@ from torch.optim import Optimizer
 
 from trainer.errors import CheckpointError
 from trainer.store.checkpoint import Checkpoint
+from trainer.store.names import plain_name
 
 #: How an optimizer computes belongs to this start, not to the run.
 _KERNEL_CHOICES = ("fused", "foreach", "capturable")
@@ -14,7 +15,7 @@ _KERNEL_CHOICES = ("fused", "foreach", "capturable")
 
 def parameter_names(optimizers: dict[str, Optimizer], model: nn.Module) -> dict[str, Any]:
     """For each optimizer, the names in each of its groups."""
-    names = {id(parameter): name for name, parameter in model.named_parameters()}
+    names = {id(parameter): plain_name(name) for name, parameter in model.named_parameters()}
     try:
         return {
             name: [[names[id(p)] for p in group["params"]] for group in optimizer.param_groups]
@@ -36,8 +37,9 @@ def restore_optimizers(
             f"{checkpoint.folder} holds the optimizers {sorted(names)}, but the stages now make "
             f"{sorted(optimizers)}. Make each one during set-up, under the name that it had."
         )
+    parameters = {plain_name(name): p for name, p in model.named_parameters(remove_duplicate=False)}
     for name, optimizer in optimizers.items():
-        _regroup(optimizer, [list(map(model.get_parameter, group)) for group in names[name]])
+        _regroup(optimizer, [[parameters[each] for each in group] for group in names[name]])
     like = {name: {"state": dict(enumerate(_parameters(o)))} for name, o in optimizers.items()}
     saved = checkpoint.read("optimizers", like)
     for name, optimizer in optimizers.items():

@@ -3,7 +3,6 @@
 import json
 import pickle
 import struct
-from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from trainer.errors import CheckpointError
 from trainer.store.checkpoint import MANIFEST, Checkpoint, verify
 from trainer.store.codec import Encoder, decode
 from trainer.store.files import checksum, replacing
+from trainer.store.names import named_like, plainly_named
 from trainer.store.record import CONCLUDE_AGAIN, RECORD, RESULT, read_record
 from trainer.store.shelf import Shelf, newest_sound
 from trainer.store.tensor_files import write_tensors
@@ -38,7 +38,7 @@ _UNREADABLE = (
 def write_weights(folder: Path, state: dict[str, Any]) -> None:
     """A tied weight is stored under each of its names, so that a strict load finds them all."""
     encoder = Encoder()
-    tree = encoder.encode(dict(state))
+    tree = encoder.encode(plainly_named(state))
     # A module's extra state needn't be a tensor.
     is_tensors = all(isinstance(v, Tensor) and v.dtype != torch.complex128 for v in state.values())
     tensors = {k: v.clone(memory_format=torch.contiguous_format) for k, v in encoder.whole.items()}
@@ -72,23 +72,19 @@ def read_weights(path: Path) -> dict[str, Any]:
 
 def load_weights(model: nn.Module, path: Path) -> None:
     """Strictly, except that a tied weight may be stored under just one of its names."""
-    state, own = read_weights(path), model.state_dict(keep_vars=True)
+    own = model.state_dict(keep_vars=True)
+    state = named_like(own, read_weights(path))
     stored = {id(own[name]): value for name, value in state.items() if name in own}
-    state = {name: stored[id(value)] for name, value in own.items() if id(value) in stored} | state
+    for name, value in own.items():
+        if id(value) in stored:
+            state.setdefault(name, stored[id(value)])
     try:
-        model.load_state_dict(with_versions(state, own))
+        model.load_state_dict(state)
     except RuntimeError as error:
         details = str(error).partition("\n")[2].replace("\t", "  ")
         raise CheckpointError(
             f"the weights in {path} don't fit the model:\n{details[:1500]}"
         ) from None
-
-
-def with_versions(state: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
-    """A module that isn't told the version of its state may convert it as if it were old."""
-    versioned: Any = OrderedDict(state)
-    versioned._metadata = getattr(own, "_metadata", None)
-    return versioned
 
 
 def has_final_weights(folder: Path) -> bool:
@@ -115,6 +111,6 @@ def _from_run(folder: Path) -> dict[str, Any]:
 
 
 def _as_state(content: Any, path: Path) -> dict[str, Any]:
-    if not isinstance(content, Mapping):
+    if not (isinstance(content, Mapping) and all(isinstance(name, str) for name in content)):
         raise CheckpointError(f"{path} holds a {type(content).__name__}, not a state dict")
     return dict(content)
