@@ -67,7 +67,7 @@ class RunStopped(SystemExit):
 
 def suggest(name: str, choices: Iterable[str], label: str = "Available") -> str:
     """The end of an "unknown name" message: the nearest choice, then all of them."""
-    ordered = sorted(set(choices))
+    ordered = sorted(set(choices), key=lambda text: text.zfill(20) if text.isdecimal() else text)
     nearest = difflib.get_close_matches(name, ordered, n=1, cutoff=0.5)
     guess = f"Did you mean {nearest[0]!r}? " if nearest else ""
     return f"{guess}{label}: {', '.join(ordered) or 'none'}."

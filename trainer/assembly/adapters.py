@@ -14,6 +14,7 @@ from trainer.engine.data_spec import describe_dataset
 from trainer.errors import OptsError
 from trainer.opts.component import Component, reference
 from trainer.opts.signature import REQUIRED, Option, Signature, read_signature
+from trainer.opts.validate import checked_type
 
 #: The default of a required option that `splits` may give instead.
 _LEFT_TO_SPLITS = object()
@@ -30,7 +31,12 @@ def adapt_optimizer(factory: Callable[..., Any]) -> Blueprint:
     wants_model = next(iter(inspect.signature(factory).parameters), None) == "model"
 
     def gen_optimizer_fun(self: Any, model: Any, /, **options: Any) -> Any:
-        return factory(model if wants_model else model.parameters(), **options)
+        try:
+            return factory(model if wants_model else model.parameters(), **options)
+        except ValueError as error:
+            if not getattr(factory, "__module__", "").startswith("torch."):
+                raise  # The user's own code, whose traceback they need.
+            raise OptsError(f"model.optimizer_py: {factory.__name__}: {error}") from None
 
     return Blueprint({"gen_optimizer_fun": Part(gen_optimizer_fun, read_signature(factory, 1))})
 
@@ -87,7 +93,7 @@ def adapt_input(factory: Callable[..., Any]) -> Blueprint:
 
 def _splits_type(signature: Signature) -> Any:
     """Each split may set any of the data set's own options."""
-    fields = {name: option.annotation for name, option in signature.options.items()}
+    fields = {name: checked_type(option) for name, option in signature.options.items()}
     extra: Any = "allow" if signature.takes_rest else "forbid"
     make_type: Any = TypedDict
     configure = with_config(ConfigDict(arbitrary_types_allowed=True, extra=extra))

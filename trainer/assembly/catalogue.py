@@ -30,7 +30,7 @@ class Listing:
 def finder_with(map_references: Sequence[str]) -> Finder:
     finder = Finder()
     for reference in map_references:
-        finder.add_map(reference, Source("command line", Path.cwd()))
+        finder.add_map(reference, Source.command_line())
     return finder
 
 

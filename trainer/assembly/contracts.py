@@ -70,19 +70,24 @@ def _functions_blueprint(
         if problem := _signature_problem(name, function):
             problems.append(problem)
         else:
-            # All that is positional is the caller's, so the options are the keyword-only rest.
-            parts[name] = Part(function, read_signature(function, supplied=1 << 30))
+            parts[name] = Part(function, read_signature(function, len(_supplied(function))))
     if problems:
         raise OptsError(*problems)
     return Blueprint(parts, traits)
 
 
+def _supplied(function: Any) -> list[str]:
+    """The parameters that the caller passes: all the positional ones but a typed `config`."""
+    parameters = inspect.signature(function).parameters.values()
+    names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    has_config = names[-1:] == ["config"] and read_signature(function, len(names) - 1).config_type
+    return names[:-1] if has_config else names
+
+
 def _signature_problem(name: str, function: Any) -> str | None:
     if not inspect.isfunction(function):
         return f"{name} must be a plain function, not {type(function).__name__}"
-    signature = inspect.signature(function)
-    parameters = signature.parameters.values()
-    positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    positional, parameters = _supplied(function), inspect.signature(function).parameters.values()
     takes_any = any(p.kind is p.VAR_POSITIONAL for p in parameters)
     if name not in METHOD_PARAMETERS:
         return None
@@ -158,6 +163,15 @@ def _near_misses(names: Collection[str], methods: Collection[str]) -> list[str]:
         for name in names
         for match in difflib.get_close_matches(name.lower(), by_lower, n=1, cutoff=0.85)
     ]
+
+
+def stray_hooks(value: Any) -> list[str]:
+    """The trainer's methods that a stage module defines, though it is no stage that has them."""
+    defined = _own_functions(value) if inspect.ismodule(value) else {}
+    offered = _everything_in(value) if defined else {}
+    kinds = [kind for kind in KINDS.values() if kind.required and kind.required[0] in offered]
+    usable = {name for kind in kinds for name in (*kind.required, *kind.optional)}
+    return [name for name in defined if name in METHOD_PARAMETERS and name not in usable]
 
 
 def has_own(base: type, name: str) -> bool:

@@ -6,7 +6,6 @@ import re
 import typing
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated, Any
 
 from trainer.assembly.built_in import BuiltIn
@@ -45,7 +44,7 @@ class Explanation:
 
 def describe(name: str, map_references: Sequence[str] = ()) -> Description:
     finder = finder_with(map_references)
-    found = finder.find(name, Source("command line", Path.cwd()))
+    found = finder.find(name, Source.command_line())
     entry = find_entry(found.reference.target, finder.maps)
     if entry is None or not isinstance(entry.value, BuiltIn):
         entry = Entry(name, found.value, "")

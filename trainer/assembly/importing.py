@@ -3,6 +3,7 @@
 import hashlib
 import importlib
 import importlib.util
+import inspect
 import sys
 import sysconfig
 import traceback
@@ -13,6 +14,7 @@ from types import ModuleType
 from typing import Any, ClassVar
 
 from trainer.assembly.built_in import PACKAGE
+from trainer.assembly.maps import MODULE_MAPS, members
 from trainer.errors import OptsError
 
 _SITE_PACKAGES = {sysconfig.get_path("purelib"), sysconfig.get_path("platlib")}
@@ -133,11 +135,22 @@ class ImportScope:
         return {name: module for name, module in new.items() if name.partition(".")[0] in tops}
 
     def _deactivate(self) -> None:
-        self._parked = self._own_modules()
+        held = _packages_in_callers_hands()
+        own = self._own_modules()
+        self._parked = {name: own[name] for name in own if name.partition(".")[0] not in held}
         for name in self._parked:
             del sys.modules[name]
         sys.path[:] = [entry for entry in sys.path if entry not in self._path_entries]
         self._path_entries.clear()
+
+
+def _packages_in_callers_hands() -> set[str]:
+    """What the script or notebook imported itself. Evicted, its classes could not be pickled."""
+    held = [*vars(sys.modules["__main__"]).values(), *MODULE_MAPS]
+    held += [value for module_map in MODULE_MAPS for value in members(module_map).values()]
+    names = [value.__name__ for value in held if inspect.ismodule(value)]
+    names += [v.__module__ for v in held if inspect.isclass(v) or inspect.isfunction(v)]
+    return {str(name).partition(".")[0] for name in names}
 
 
 def _is_from(module: ModuleType | None, file: Path) -> bool:
@@ -160,7 +173,7 @@ def _is_found_in(name: str, folder: Path) -> bool:
 def _showing_traceback(name: str) -> Iterator[None]:
     try:
         yield
-    except Exception as error:
+    except (Exception, SystemExit) as error:  # A script may parse arguments as it is imported.
         report = traceback.TracebackException.from_exception(error)
         report.stack[:] = [
             frame

@@ -8,7 +8,7 @@ from typing import Any
 
 from trainer.assembly.built_in import BuiltIn
 from trainer.assembly.importing import ImportScope
-from trainer.assembly.kinds import KINDS, Kind
+from trainer.assembly.kinds import KINDS, METHOD_PARAMETERS, Kind
 from trainer.assembly.maps import Entry, ModuleMap, all_entries, find_entry, map_folders, members
 from trainer.assembly.presets import find_presets
 from trainer.errors import OptsError, suggest
@@ -87,8 +87,10 @@ def kinds_of(entry: Entry) -> list[Kind]:
         return [value.kind]
     offers = value.__contains__ if isinstance(value, Mapping) else lambda name: hasattr(value, name)
     kinds = [kind for kind in KINDS.values() if kind.required and all(map(offers, kind.required))]
-    adapted = adapted_kind(value)
-    return kinds or ([adapted] if adapted else [])
+    other = adapted_kind(value)
+    if other is None and any(map(offers, METHOD_PARAMETERS)):
+        other = KINDS["override"]
+    return kinds or ([other] if other else [])
 
 
 def adapted_kind(value: Any) -> Kind | None:

@@ -140,6 +140,8 @@ class Pipeline:
             keys = ", ".join(node.value)
             problem = f'has options ({keys}) but no "name" of {kind.with_article} to take them'
             raise OptsError(f"{where(path, node.source)}: {problem}")
+        if name.is_none and len(node.value) > 1:
+            raise OptsError(f"{where((*path, 'name'), name.source)}: is empty, yet has options")
         interpolate(self.root, name, (*path, "name"))
         if name.is_none:
             node.value = None

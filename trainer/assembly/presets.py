@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from trainer.errors import OptsError, suggest
-from trainer.opts.files import SUFFIXES, read_mapping
+from trainer.opts.files import SUFFIXES, read_tree
 from trainer.opts.reference import long_form
 from trainer.opts.tree import Node, Source
 
@@ -25,4 +25,4 @@ def read_preset(name: str, preset: str, presets: dict[str, Path]) -> Node:
     if preset not in presets:
         raise OptsError(f"{name!r} has no preset {preset!r}. {suggest(preset, presets, 'Presets')}")
     file = presets[preset]
-    return long_form(Node.of(read_mapping(file), Source(f"preset {name}/{preset}", file.parent)))
+    return long_form(read_tree(file, Source(f"preset {name}/{preset}", file.parent)))

@@ -68,7 +68,7 @@ def resolve(tree: Node, base: type = BaseTrainer, must_train: bool = True) -> Re
     pipeline.raise_problems()
     assert settings is not None
     paths = tree.value["import_paths"].value
-    for folder in {str(found.import_folder) for found in pipeline.found if found.import_folder}:
+    for folder in [str(found.import_folder) for found in pipeline.found if found.import_folder]:
         if folder not in [node.value for node in paths]:
             paths.append(Node(folder, Source("beside the opts")))
     return Resolution(tree, base, settings, stages, lists, pipeline.finder, pipeline.found)
@@ -122,6 +122,8 @@ def _prepare_imports(pipeline: Pipeline, base: type) -> type:
     """Load the opts' own maps, and give the class to assemble on."""
     top, finder = pipeline.root.value, pipeline.finder
     for key in ("import_paths", "module_maps"):
+        if top[key].is_none:
+            top[key].value = []
         if isinstance(top[key].value, str) and "${" not in top[key].value:
             top[key] = Node([top[key]], top[key].source)
     with pipeline.gathering():
@@ -203,7 +205,7 @@ def _validate_settings(pipeline: Pipeline) -> Settings | None:
         return record(**values) if len(pipeline.problems) == problems_before else None
 
     folder = _node_at(pipeline.root, ("output", "folder"))
-    if isinstance(folder.value, str | int | float) and not folder.is_none:
+    if folder.text or (isinstance(folder.value, str | int | float) and not folder.is_none):
         folder.value = str(DEFAULT.locate(folder.text or str(folder.value)))
     settings: Settings | None = validated(Settings, pipeline.root, ())
     return settings

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from trainer.assembly.contracts import has_own
+from trainer.assembly.contracts import has_own, stray_hooks
 from trainer.assembly.kinds import KINDS
 from trainer.assembly.pipeline import Slot
 from trainer.opts.settings import STAGE_PATHS, Settings
@@ -31,7 +31,17 @@ def broken_rules(
         if uses_optimizer is False and "optimizer" in stages:
             yield f"{update.place} is a whole update and takes no optimizer: set optimizer=null"
 
+    grafted = {part.target for slot in stages.values() for part in slot.blueprint.parts.values()}
+    for slot in stages.values():
+        for name in stray_hooks(slot.found.value):
+            if getattr(slot.found.value, name) not in grafted:
+                owners = [kind for kind in KINDS.values() if name in kind.optional]
+                homes = " or ".join(kind.with_article for kind in (*owners, KINDS["override"]))
+                yield f"{slot.place}: {name} would never be called. It belongs in {homes} module."
+
     best = settings and settings.output.best
+    if best and "loss" not in best.metric and tree.find(("output", "best", "mode")) is None:
+        yield f"output.best needs a mode: whether the min or the max of {best.metric} is best"
     if settings and best and best.metric.startswith("val_") and not settings.input.val:
         yield (
             f"output.best watches {best.metric}, and there is no val split: set input.val to a "

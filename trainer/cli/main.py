@@ -19,7 +19,7 @@ class _Commands(click.Group):
             raise SystemExit(stop.exit_status) from None
         except ModmapError as error:
             click.echo(f"Error: {error}", err=True)
-            if isinstance(error, ChangedRunError):
+            if isinstance(error, ChangedRunError) and error.fork_overrides:
                 command = shlex.join(["modmap", *sys.argv[1:], *error.fork_overrides])
                 click.echo(f"To start a new run from its weights:\n  {command}", err=True)
             raise SystemExit(error.exit_status) from None
@@ -86,7 +86,7 @@ def list_(kind: str | None, maps: tuple[str, ...]) -> None:
 @click.argument("name")
 @_takes_maps
 def show(name: str, maps: tuple[str, ...]) -> None:
-    """Show a module's options, defaults and presets, or a recipe's opts."""
+    """Show a module's options and presets, or a recipe's opts."""
     from trainer.assembly.maps import find_entry
     from trainer.opts.recipes import shipped_recipes
 

@@ -59,7 +59,7 @@ class ProgressDisplay:
             self._bar.update(self._task, completed=step, description=status)
             return
         self._last_line = now
-        if self._total is None:
+        if self._total is None or not rate:
             print(f"step {step}  {status}", flush=True)
         else:
             left = timedelta(seconds=round(max(0, self._total - step) / rate))

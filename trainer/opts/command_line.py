@@ -1,8 +1,7 @@
 """Applies `key=value` overrides."""
 
 import re
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import yaml
@@ -13,14 +12,17 @@ from trainer.opts.reference import long_form
 from trainer.opts.settings import REFERENCE_PATHS, SECTIONS, STAGE_PATHS, section_keys
 from trainer.opts.tree import KeyPath, Node, Source, dotted
 
+_OVERRIDE = re.compile(r"\s*[^\s=.+~-][^=.]*(\.[^=.]+)*=")
 _WORDS = {"true": True, "false": False, "null": None, "none": None}
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]*(_[0-9]{3})*)")
 _DECIMAL = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
 
 def apply_overrides(tree: Node, overrides: Sequence[str]) -> Node:
-    source = Source("command line", Path.cwd())
-    malformed = [item for item in overrides if not all(item.partition("=")[:2])]
+    source = Source.command_line()
+    if isinstance(overrides, str | Mapping):
+        raise OptsError(f'overrides are a list of "key=value" texts, not {overrides!r}')
+    malformed = [item for item in overrides if not _OVERRIDE.match(item)]
     if malformed:
         raise OptsError(*(f"{item!r} is not an override: write key=value" for item in malformed))
     pairs = [item.split("=", 1) for item in overrides]
@@ -82,9 +84,22 @@ def _from_flow(node: Any, source: Source) -> Node:
     if isinstance(node, yaml.SequenceNode):
         return Node([_from_flow(item, source) for item in node.value], source)
     if isinstance(node, yaml.MappingNode):
-        return Node({str(key.value): _from_flow(item, source) for key, item in node.value}, source)
+        return _mapping_from_flow(node.value, source)
     is_quoted = bool(node.style)
     return Node(node.value if is_quoted else _scalar(node.value), source, node.value)
+
+
+def _mapping_from_flow(pairs: list[tuple[Any, Any]], source: Source) -> Node:
+    items = {}
+    for key, item in pairs:
+        name, value = str(key.value), _from_flow(item, source)
+        if ":" in name and not key.style and value.text == "":
+            name, text = name.split(":", 1)  # To YAML, `{a:1}` is the key "a:1" with no value.
+            value = Node(_scalar(text), source, text)
+        if name in items:
+            raise OptsError(f"{source.label}: found duplicate key {name}")
+        items[name] = value
+    return Node(items, source)
 
 
 def _scalar(text: str) -> Any:

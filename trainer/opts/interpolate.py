@@ -2,15 +2,18 @@
 
 import re
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from trainer.errors import OptsError
+from trainer.opts.settings import STAGE_PATHS
 from trainer.opts.tree import DEFAULT, KeyPath, Node, where
 
-_LEADING_KEY = re.compile(r"\$\{([\w.]+)\}")
+_KEY = re.compile(r"(?<!\\)\$\{([\w.]+)\}")
+_RUN_FOLDER = ("output", "folder")
 _OPENING = re.compile(r"(\\*)\$\{")
 _ESCAPED_OPENING = re.compile(r"(\\*)\1\\\$\{")
 
@@ -54,27 +57,50 @@ def _is_pending(leaf: Node) -> bool:
 
 
 def _resolve(root: Node, leaf: Node, path: KeyPath) -> None:
-    value: Any = OmegaConf.create(_unresolved(root))
+    value: Any = OmegaConf.create(_unresolved(root, root))
     for key in path:
         value = value[key]
     if OmegaConf.is_config(value):
         value = OmegaConf.to_container(value, resolve=True)
-    # A path that begins with another value is relative to wherever that value was written.
-    leading = _LEADING_KEY.match(leaf.value)
-    origin = root.find(tuple(leading[1].split("."))) if leading else None
-    if origin is not None and origin.source is not DEFAULT:
-        leaf.source = replace(leaf.source, folder=origin.source.folder)
+    whole = _KEY.fullmatch(leaf.value)
+    origin = root.find(_path_in(whole)) if whole else None
+    leaf.source = replace(leaf.source, folder=_starting_folder(root, leaf, path))
     leaf.value = Node.of(value, leaf.source, path).value
     leaf.text = str(value) if isinstance(value, int | float) else None
-    if leading and leading.end() == len(leading.string) and origin is not None:
+    if origin is not None:
         leaf.text = origin.text or leaf.text
     for _, resolved in leaf.leaves():
         resolved.is_literal = True
 
 
-def _unresolved(node: Node) -> Any:
+def _starting_folder(root: Node, leaf: Node, path: KeyPath) -> Path:
+    """A path that begins with another value is relative to wherever that value is relative to."""
+    if path == _RUN_FOLDER:
+        return Path.cwd()
+    if _is_pending(leaf) and (leading := _KEY.match(leaf.value)):
+        origin = root.find(path := _path_in(leading))
+        if origin is not None and (origin.source is not DEFAULT or path == _RUN_FOLDER):
+            return _starting_folder(root, origin, path)
+    return leaf.source.folder
+
+
+def _path_in(interpolation: re.Match[str]) -> KeyPath:
+    return tuple(interpolation[1].split("."))
+
+
+def _unresolved(root: Node, node: Node) -> Any:
     if isinstance(node.value, dict):
-        return {key: _unresolved(child) for key, child in node.value.items()}
+        return {key: _unresolved(root, child) for key, child in node.value.items()}
     if isinstance(node.value, list):
-        return [_unresolved(child) for child in node.value]
-    return node.value if _is_pending(node) else escape(node.value)
+        return [_unresolved(root, child) for child in node.value]
+    if not _is_pending(node):
+        return escape(node.value)
+
+    def by_name(interpolation: re.Match[str]) -> str:
+        """Within other text, a stage stands for its name, not for its mapping of options."""
+        path = _path_in(interpolation)
+        is_stage = path in STAGE_PATHS.values() and root.find((*path, "name")) is not None
+        is_within_text = interpolation[0] != node.value
+        return f"${{{interpolation[1]}.name}}" if is_stage and is_within_text else interpolation[0]
+
+    return _KEY.sub(by_name, node.value)

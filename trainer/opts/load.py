@@ -12,9 +12,10 @@ from omegaconf import DictConfig, OmegaConf
 
 from trainer.errors import OptsError, suggest
 from trainer.opts.command_line import apply_overrides
-from trainer.opts.files import display_name, read_mapping
+from trainer.opts.files import display_name, read_tree
 from trainer.opts.merge import merge
 from trainer.opts.recipes import shipped_recipes
+from trainer.opts.settings import SECTIONS
 from trainer.opts.tree import DEFAULT, Node, Source, where
 
 OptsLike = Mapping[str, Any] | DictConfig | str | os.PathLike[str]
@@ -49,10 +50,13 @@ def _as_mapping(opts: Any) -> Any:
 
 def _find_file(name: str, source: Source) -> Path:
     file, recipes = source.locate(name), shipped_recipes()
-    if file.is_file():
-        return file
+    if os.path.isfile(file):
+        # Through links, so that `../data` is the same folder from wherever the file is named.
+        return file.parent.resolve() / file.name
     if name in recipes:
         return recipes[name]
+    if os.path.isdir(file):
+        raise OptsError(f"{file} is a folder, not an opts file")
     if file.suffix or os.sep in name:
         raise OptsError(f"no such opts file: {file}")
     raise OptsError(f"{name!r} is neither a file nor a recipe. {suggest(name, recipes, 'Recipes')}")
@@ -60,13 +64,14 @@ def _find_file(name: str, source: Source) -> Path:
 
 def _read(file: Path) -> Node:
     label = f"recipe {file.stem}" if file in shipped_recipes().values() else display_name(file)
-    return Node.of(read_mapping(file), Source(label, file.parent))
+    return read_tree(file, Source(label, file.parent))
 
 
 def _layers(tree: Node, chain: tuple[Path, ...], seen: list[Path]) -> list[Node]:
     """`tree` after its ancestors, oldest first. `chain` holds the files that led to it."""
-    for key in [key for key, item in tree.children() if item.value is None]:
-        del tree.value[key]  # A heading with nothing under it.
+    for key, item in tree.children():
+        if item.value is None and key in (*SECTIONS, "user"):
+            del tree.value[key]  # A heading with nothing under it.
     extends = tree.value.pop("extends", None)
     if extends is None or extends.is_none:
         return [tree]

@@ -27,8 +27,9 @@ def merge_items(lower: Node, upper: Node, path: KeyPath) -> Node:
 
 
 def _holds_references(path: KeyPath) -> bool:
-    # Options can be references too (a schedule, a loss). Under `args`, "name" is only an option.
-    return path[-1:] != ("args",) and any(path[: len(slot)] == slot for slot in REFERENCE_PATHS)
+    # Options can be references too (a schedule, a loss).
+    is_name_an_option = path[-1:] == ("args",) or path[-2:-1] == ("splits",)
+    return not is_name_an_option and any(path[: len(slot)] == slot for slot in REFERENCE_PATHS)
 
 
 def _could_be_reference(node: Node) -> bool:
@@ -38,6 +39,8 @@ def _could_be_reference(node: Node) -> bool:
 def _merge_references(lower: Node, upper: Node, path: KeyPath) -> Node:
     is_bare_text = not upper.is_mapping
     lower, named = long_form(lower), long_form(upper)
+    if path in REFERENCE_PATHS and "name" in named.value and named.value["name"].is_none:
+        return upper
     old, new = _named(lower), _named(named)
     if old is None and is_bare_text and path not in REFERENCE_PATHS:
         return upper  # An ordinary option, changed from a mapping to text.

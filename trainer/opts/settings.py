@@ -46,9 +46,13 @@ class ModelSettings:
     init_from: Path | None = None
 
 
+def _one_if_null(epochs: Any) -> Any:
+    return 1 if epochs is None else epochs  # As is natural to write beside `num_steps`.
+
+
 @dataclass(frozen=True)
 class EpochSettings:
-    num_epochs: Count = 1
+    num_epochs: Annotated[Count, BeforeValidator(_one_if_null)] = 1
     num_steps: Count | None = None
     global_batch_size: Count | None = None
     batch_per_device: Count | None = None

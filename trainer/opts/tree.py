@@ -2,7 +2,7 @@
 
 import enum
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,8 @@ from trainer.errors import OptsError
 
 KeyPath = tuple[str | int, ...]
 
+MAX_DEPTH = 32
+
 
 @dataclass(frozen=True)
 class Source:
@@ -18,6 +20,12 @@ class Source:
 
     label: str
     folder: Path = Path()
+    #: Whether text and numbers are written alike there.
+    is_command_line: bool = False
+
+    @classmethod
+    def command_line(cls) -> "Source":
+        return cls("command line", Path.cwd(), is_command_line=True)
 
     def locate(self, path: str | Path) -> Path:
         return Path(os.path.abspath(self.folder / os.path.expanduser(path)))
@@ -32,7 +40,7 @@ class Node:
 
     value: Any
     source: Source
-    #: What was typed on the command line, for options that turn out to want text.
+    #: What was typed, on the command line or in YAML, for options that turn out to want text.
     text: str | None = None
     #: Inherited from before the component's preset was changed, so the new preset outranks it.
     predates_preset: bool = False
@@ -42,10 +50,12 @@ class Node:
     @classmethod
     def of(cls, value: Any, source: Source, path: KeyPath = ()) -> "Node":
         """Copy plain data into a tree; what JSON can't hold is refused."""
+        if len(path) > MAX_DEPTH:
+            raise OptsError(f"{where(path[:3], source)}: is nested more than {MAX_DEPTH} deep")
         if isinstance(value, Mapping):
             items = {str(key): cls.of(item, source, (*path, key)) for key, item in value.items()}
             return cls(items, source)
-        if isinstance(value, list | tuple):
+        if isinstance(value, Sequence) and not isinstance(value, str | bytes):
             return cls([cls.of(item, source, (*path, i)) for i, item in enumerate(value)], source)
         if isinstance(value, enum.Enum):
             return cls.of(value.value, source, path)

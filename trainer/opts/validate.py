@@ -1,12 +1,20 @@
 """Checks one option's value against its annotation, through pydantic."""
 
 import dataclasses
-import os
+import math
 import typing
+from collections.abc import Iterator
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    PydanticUserError,
+    TypeAdapter,
+    ValidationError,
+)
 
 from trainer.errors import OptsError, suggest
 from trainer.opts.signature import REQUIRED, Option
@@ -27,7 +35,9 @@ def validate(option: Option, node: Node, path: KeyPath) -> Any:
     """The value to pass for `option`. `node` is rewritten to match: typed, its paths absolute."""
     default = default_node(option)
     is_default = default is not None and repr(node.plain()) == repr(default.plain())
-    if is_default and (node.source is DEFAULT or not isinstance(option.default, PurePath)):
+    # A default path is made absolute too: in opts.json it would be relative to the run folder.
+    is_path = isinstance(option.default, PurePath) or (option.annotation is Path and option.default)
+    if is_default and not is_path:
         # So that a run's opts.json, which spells defaults out, passes the very same values.
         return option.default
     annotation = _annotation(option, node)
@@ -37,22 +47,32 @@ def validate(option: Option, node: Node, path: KeyPath) -> Any:
     return _parse(annotation, node, path)
 
 
-def _annotation(option: Option, node: Node) -> Any:
-    if {str, Path} <= set(typing.get_args(option.annotation)) and isinstance(node.value, str):
-        # `str | Path` may equally be a URL or a name, so it is a path only where one exists.
-        return Path if node.value and os.path.exists(node.source.locate(node.value)) else str
-    if option.annotation is not Any:
+def checked_type(option: Option) -> Any:
+    """The option's annotation; without one, its default is the only hint of what was meant."""
+    members, default = typing.get_args(option.annotation), option.default
+    if str in members and Path in members and "name" not in option.name.split("_"):
+        # Never by whether it exists: a data set that downloads itself would change its own opts.
+        return Annotated[option.annotation, BeforeValidator(_path_unless_url)]
+    if option.annotation is not Any or not isinstance(default, bool | float | PurePath | tuple):
         return option.annotation
-    # Without an annotation, the default is the only hint of what was meant.
-    if isinstance(option.default, str) and node.text is not None and not node.children():
-        return str | None
-    if isinstance(option.default, bool | float) and isinstance(node.value, str):
-        return type(option.default)
-    if isinstance(option.default, PurePath) and isinstance(node.value, str):
-        return type(option.default)
-    if isinstance(option.default, tuple) and isinstance(node.value, list):
-        return tuple
-    return Any
+    wanted, written_as = (tuple, list) if isinstance(default, tuple) else (type(default), str)
+
+    def like_default(value: Any) -> Any:
+        is_convertible = isinstance(value, written_as)
+        return TypeAdapter(wanted).validate_python(value) if is_convertible else value
+
+    return Annotated[Any, BeforeValidator(like_default)]
+
+
+def _path_unless_url(value: Any) -> Any:
+    return Path(value) if isinstance(value, str) and value and "://" not in value else value
+
+
+def _annotation(option: Option, node: Node) -> Any:
+    is_typed_in = node.source.is_command_line and not node.children()
+    if option.annotation is Any and isinstance(option.default, str) and is_typed_in:
+        return str if node.text == "none" else str | None
+    return checked_type(option)
 
 
 def _tensor_in(annotation: Any) -> Any:
@@ -74,7 +94,9 @@ def _parse(annotation: Any, node: Node, path: KeyPath) -> Any:
     failures = []
     for reading in readings:
         try:
-            return adapter.validate_python((reading,))[0]
+            value = adapter.validate_python((reading,))[0]
+            # For an `Iterable`, pydantic gives an iterator, which a second reader would find empty.
+            return list(value) if isinstance(value, Iterator) else value
         except ValidationError as error:
             failures.append(error)
     raise OptsError(_describe(failures[0], annotation, node, path))
@@ -114,7 +136,8 @@ def _write_back(value: Any, node: Node, path: KeyPath) -> None:
             raise OptsError(f"{where(path, node.source)}: should be a path; got ''")
         node.value = str(node.source.locate(str(value)))
     elif value is None or isinstance(value, str | int | float):
-        if isinstance(node.value, bool) and type(value) in (int, float):
+        is_nan = isinstance(value, float) and math.isnan(value)
+        if is_nan or (isinstance(node.value, bool) and type(value) in (int, float)):
             raise OptsError(f"{where(path, node.source)}: should be a number; got {node.value}")
         node.value = Node.of(value, node.source).value
     elif isinstance(value, dict | BaseModel) or dataclasses.is_dataclass(value):
