@@ -12,12 +12,19 @@ from trainer.errors import OptsError
 
 
 def find_blocks(model: nn.Module) -> dict[str, nn.Module]:
-    """The members of the outermost lists of modules, less those that share a parameter."""
+    """The members of the outermost lists of modules, less those that share a parameter.
+
+    The single layers of an nn.Sequential count only if it is the whole model: otherwise it is a
+    stem or a head, which is small and may be used on only some samples.
+    """
     uses = Counter(id(p) for _, p in model.named_parameters(remove_duplicate=False))
 
     def search(module: nn.Module, prefix: str) -> Iterator[tuple[str, nn.Module]]:
         is_list = isinstance(module, nn.ModuleList | nn.Sequential)
+        is_part = isinstance(module, nn.Sequential) and len(list(module.parameters())) < len(uses)
         for name, child in module.named_children():
+            if is_part and not list(child.children()):
+                continue
             own = Counter(id(p) for _, p in child.named_parameters(remove_duplicate=False))
             is_callable = type(child).forward is not nn.Module.forward
             if is_list and is_callable and own and all(uses[key] == own[key] for key in own):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+import torch.distributed as dist
 
 from trainer.errors import OptsError
 from trainer.opts.settings import DistributedSettings
@@ -33,6 +34,9 @@ def find_layout(settings: DistributedSettings) -> Layout:
     if given := _given_by_launcher():
         rank, world_size, local_rank, ranks_per_host = given
         return Layout(_device(on_gpu, local_rank), rank, world_size, ranks_per_host)
+    if dist.is_available() and dist.is_initialized():
+        size = dist.get_world_size()
+        return Layout(_device(on_gpu, None), dist.get_rank(), size, size)
     per_host = (settings.num_gpus or 1) if on_gpu else settings.num_cpus
     if on_gpu and per_host > torch.cuda.device_count():
         found = torch.cuda.device_count()
@@ -50,6 +54,9 @@ def launch_names() -> tuple[list[str], list[str]]:
         agent = Path(f"/proc/{os.getppid()}/stat")
         started = agent.read_text().rpartition(")")[2].split()[19] if agent.exists() else ""
         names = [f"agent {socket.gethostname()} {os.getppid()} {started}"]
+        # A wrapper script is a new parent at each restart, but the agent's log folder stays.
+        if (log := Path(os.environ.get("TORCHELASTIC_ERROR_FILE", ""))).name == "error.json":
+            names.append(f"agent {socket.gethostname()} {log.parent.parent.parent}")
         earlier += names
     if job := os.environ.get("SLURM_JOB_ID"):
         names.append(f"slurm {job}")

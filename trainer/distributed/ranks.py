@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 
 from trainer.distributed.layout import Layout
-from trainer.distributed.meeting import Rendezvous
+from trainer.distributed.meeting import Meeting, Rendezvous
 from trainer.errors import LaunchError, ModmapError
 
 T = TypeVar("T")
@@ -23,6 +23,9 @@ class Ranks:
     world_size: int = 1
     #: Carries what the host already knows, so that agreeing on it never waits for a GPU.
     host_group: Any = None
+    timeout: timedelta | None = None
+    #: The groups made for this run, which end with it.
+    _groups: list[Any] = field(default_factory=list)
 
     def total(self, counts: Sequence[int]) -> list[int]:
         """Each count, summed over the ranks."""
@@ -66,7 +69,8 @@ class Ranks:
         """Collectives of one group must come in one order, so a thread needs its own."""
         if self.world_size == 1:
             return self
-        return Ranks(self.rank, self.world_size, dist.new_group(backend="gloo"))
+        self._groups.append(dist.new_group(backend="gloo", timeout=self.timeout))
+        return replace(self, host_group=self._groups[-1])
 
 
 @contextmanager
@@ -74,7 +78,10 @@ def process_group(context: Any, layout: Layout, timeout: timedelta) -> Iterator[
     """Join the ranks as `context` says, or as the caller already has."""
     is_callers = dist.is_initialized()
     if not is_callers:
-        store, rank, world_size, backend = _as_rendezvous(context)
+        given, rank, world_size, backend = _as_rendezvous(context)
+        # After a restart, a user's store may still hold the addresses of the ranks that died.
+        meeting = Meeting(rank, world_size, "group", timeout, layout.ranks_per_host < world_size)
+        store = meeting.through(lambda: given).store
         if layout.ranks_per_host == world_size and os.path.exists("/sys/class/net/lo"):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
         dist.init_process_group(
@@ -84,28 +91,21 @@ def process_group(context: Any, layout: Layout, timeout: timedelta) -> Iterator[
             world_size=world_size,
             timeout=timeout,
         )
-    is_gloo = dist.get_backend() == "gloo"
-    host_group = None if is_gloo else dist.new_group(backend="gloo", timeout=timeout)
-    yield Ranks(dist.get_rank(), dist.get_world_size(), host_group)
+    ranks = Ranks(dist.get_rank(), dist.get_world_size(), timeout=timeout)
+    yield ranks if dist.get_backend() == "gloo" else ranks.for_another_thread()
     # Not after a failure: the others would see this rank go before it had said why.
-    if not is_callers:
-        dist.destroy_process_group()
+    for group in ranks._groups if is_callers else [dist.group.WORLD]:
+        dist.destroy_process_group(group)
 
 
 def _as_rendezvous(context: Any) -> Rendezvous:
-    if isinstance(context, Rendezvous):
-        return context
     try:
         if isinstance(context, Mapping | tuple):
-            own = Rendezvous(**context) if isinstance(context, Mapping) else Rendezvous(*context)
-        else:
-            backend = getattr(context, "backend", None)
-            own = Rendezvous(context.store, context.rank, context.world_size, backend)
+            return Rendezvous(**context) if isinstance(context, Mapping) else Rendezvous(*context)
+        backend = getattr(context, "backend", None)
+        return Rendezvous(context.store, context.rank, context.world_size, backend)
     except (TypeError, AttributeError):
         raise LaunchError(
             "gen_rendezvous_ctx must return Rendezvous(store, rank, world_size, backend) or None, "
             f"not {context!r}"
         ) from None
-    # After a restart, the store may still hold the addresses of the ranks that died.
-    attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-    return own._replace(store=dist.PrefixStore(f"attempt-{attempt}", own.store))

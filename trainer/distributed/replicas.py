@@ -13,6 +13,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from trainer.distributed.ranks import Ranks
+from trainer.errors import TrainingError
 
 _BUCKET_BYTES = 32 << 20
 
@@ -24,7 +25,8 @@ class Replicas:
     def __init__(self, model: nn.Module, ranks: Ranks) -> None:
         self.model, self.ranks = model, ranks
         if ranks.world_size > 1:
-            _copy_from_first([*model.parameters(), *model.buffers()])
+            _refuse_lazy(model)
+            _copy_from_first([*model.parameters(), *_saved_buffers(model)])
 
     def call(self, function: Callable[..., Any], *arguments: Any, is_last: bool = True) -> Any:
         """Call a function that uses the model. `is_last`: no backward pass follows this one's."""
@@ -54,14 +56,28 @@ class Replicas:
     def share_buffers(self) -> None:
         """Give every rank the buffers of rank 0, which are the ones evaluated and saved."""
         if self.ranks.world_size > 1:
-            _copy_from_first(
-                [
-                    buffer
-                    for module in self.model.modules()
-                    for name, buffer in module._buffers.items()
-                    if buffer is not None and name not in module._non_persistent_buffers_set
-                ]
+            _copy_from_first(_saved_buffers(self.model))
+
+
+def _refuse_lazy(model: nn.Module) -> None:
+    for name, tensor in (*model.named_parameters(), *model.named_buffers()):
+        if nn.parameter.is_lazy(tensor):
+            raise TrainingError(
+                f"{name} has no shape yet, and each rank would start it differently. "
+                "In init_model, call a model with lazy layers once on an example."
             )
+
+
+def _saved_buffers(model: nn.Module) -> list[Tensor]:
+    """Sparse ones are left out: they are constants, such as a graph's edges, and can't be sent."""
+    return [
+        buffer
+        for module in model.modules()
+        for name, buffer in module._buffers.items()
+        if buffer is not None
+        and buffer.layout == torch.strided
+        and name not in module._non_persistent_buffers_set
+    ]
 
 
 def _copy_from_first(tensors: Sequence[Tensor]) -> None:

@@ -4,15 +4,17 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from trainer.distributed.blocks import find_blocks
 from trainer.distributed.ranks import Ranks
 from trainer.distributed.replicas import Replicas
 from trainer.distributed.shards import is_sharded
+from trainer.distributed.turns import Turns
 from trainer.errors import TrainingError
 
 _RULE = "Under fsdp a block's parameters are whole only inside its own forward"
@@ -40,10 +42,16 @@ class Shards(Replicas):
         self._root: Any = _Root(model)
         self._used: set[str] = set()
         self._watched: dict[str, Tensor] = {}
-        units: list[Any] = [*self._blocks.values(), self._root]
-        for unit in units:
+        self._is_calling = self._is_last = self._has_unsummed = False
+        turns = Turns(ranks, lambda: self._is_calling)
+        self._end_step = turns.check("the end of the step")
+        self._root.register_forward_hook(turns.check("the end of the forward pass"))
+        units: list[tuple[str, Any]] = [*self._blocks.items(), ("the model", self._root)]
+        for name, unit in units:
             unit.register_forward_hook(lambda _, __, out: tree_map_only(Tensor, _unviewed, out))
+            unit.register_forward_hook(turns.backward_check(name, unit is self._root))
             fully_shard(unit, mesh=mesh, ignored_params=scalars, reshard_after_forward=True)
+            unit.register_forward_pre_hook(turns.check(f"the forward pass of {name}"), prepend=True)
             unit.set_gradient_divide_factor(1.0)  # The step weighs the gradients itself.
             unit.set_force_sum_reduction_for_comms(True)
         if allow_unused := getattr(self._root, "set_reduce_scatter_unused_params", None):
@@ -55,33 +63,52 @@ class Shards(Replicas):
                 inner.register_forward_pre_hook(functools.partial(_refuse_bypass, name, inner_name))
 
     def call(self, function: Callable[..., Any], *arguments: Any, is_last: bool = True) -> Any:
+        if self._is_calling:
+            return function(*arguments)
         self._root.set_requires_gradient_sync(is_last)
+        self._is_calling, self._is_last = True, is_last
         try:
-            return self._root(lambda: function(*arguments))
+            outputs = self._root(lambda: function(*arguments))
         except RuntimeError as error:
             if "DTensor" not in str(error):
                 raise
             raise TrainingError(
                 f"{_caller_in(error, self._blocks)} used a sharded parameter. {_RULE}."
             ) from error
+        finally:
+            self._is_calling = False
+        for output in filter(is_sharded, tree_leaves(outputs)):
+            name = _shard_behind(output, self.model)
+            raise TrainingError(f"the forward pass used a sharded parameter{name}. {_RULE}.")
+        return outputs
 
     def sum_gradients(self, parameters: Sequence[Tensor]) -> None:
         """FSDP has summed those of the shards, with zeros where a rank had none."""
-        super().sum_gradients([p for p in parameters if not is_sharded(p)])
+        self._end_step()
         sharded = {name: p for name, p in self.model.named_parameters() if is_sharded(p)}
-        users = self.ranks.total([name in self._used for name in sharded])
+        *users, unsummed = self.ranks.total(
+            [*(name in self._used for name in sharded), self._has_unsummed]
+        )
+        if unsummed:  # The last micro-batch's loss was a constant, and only a backward pass sums.
+            self.call(torch.zeros((), requires_grad=True).clone).backward()
+        super().sum_gradients([p for p in parameters if not is_sharded(p)])
         wanted = set(map(id, parameters))
         for parameter, count in zip(sharded.values(), users, strict=True):
             if not count or id(parameter) not in wanted:
                 parameter.grad = None
-        self._used.clear()
+        self._used, self._has_unsummed = set(), False
 
+    @torch.compiler.disable
     def _watch_use(self, module: nn.Module, prefix: str) -> None:
         for name, parameter in module.named_parameters(prefix):
             is_whole = parameter.requires_grad and not is_sharded(parameter)
             if is_whole and self._watched.get(name) is not parameter:
                 self._watched[name] = parameter
-                parameter.register_hook(lambda _, name=name: self._used.add(name))
+                parameter.register_hook(functools.partial(self._note_use, name))
+
+    def _note_use(self, name: str, _: Tensor) -> None:
+        self._used.add(name)
+        self._has_unsummed = not self._is_last
 
 
 def _unviewed(output: Tensor) -> Tensor:
@@ -92,6 +119,20 @@ def _unviewed(output: Tensor) -> Tensor:
 def _refuse_bypass(block: str, name: str, module: nn.Module, _: Any) -> None:
     if any(map(is_sharded, module.parameters(recurse=False))):
         raise TrainingError(f"{name} was called from outside the forward of {block}. {_RULE}.")
+
+
+def _shard_behind(output: Tensor, model: nn.Module) -> str:
+    """A comma and the name of a sharded parameter that `output` depends on, if one shows."""
+    names = {id(p): name for name, p in model.named_parameters() if is_sharded(p)}
+    pending, seen = [output.grad_fn], set()
+    while pending:
+        node: Any = pending.pop()
+        if node is not None and node not in seen:
+            if name := names.get(id(getattr(node, "variable", None))):
+                return f", {name}"
+            seen.add(node)
+            pending += [following for following, _ in node.next_functions]
+    return ""
 
 
 def _caller_in(error: BaseException, blocks: dict[str, nn.Module]) -> str:
