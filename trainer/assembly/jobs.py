@@ -28,6 +28,8 @@ def pack_job(resolution: Resolution, trainer_class: type, run_arguments: dict[st
     is_assembled = "_is_grafted" in vars(trainer_class)
     if is_assembled and trainer_class.__base__ is not resolution.base:
         raise OptsError("with several ranks, name the override in the opts that are assembled")
+    if is_assembled:
+        _refuse_patches(resolution, trainer_class)
     is_named = opts[TRAINER_KEY] != "base"
     start = (None if is_named else resolution.base) if is_assembled else trainer_class
     entries = {}
@@ -47,6 +49,20 @@ def pack_job(resolution: Resolution, trainer_class: type, run_arguments: dict[st
             "arguments": _packed(run_arguments, "a watcher"),
         }
     )
+
+
+def _refuse_patches(resolution: Resolution, trainer_class: type) -> None:
+    """The ranks would assemble the class without them, and silently train something else."""
+    slots = resolution.stages.values()
+    grafted = {"replaced", *(name for slot in slots for name in slot.blueprint.parts)}
+    targets = [inspect.unwrap(p.target) for slot in slots for p in slot.blueprint.parts.values()]
+    for name, value in vars(trainer_class).items():
+        is_own = name in grafted and (name == "replaced" or inspect.unwrap(value) in targets)
+        if callable(value) and not name.startswith("_") and not is_own:
+            raise OptsError(
+                f"{name} was set on the class after it was assembled, and the ranks assemble it "
+                "again from the opts. Put it in the file named by model.additional_override_py."
+            )
 
 
 def _packed(value: Any, label: str) -> bytes:

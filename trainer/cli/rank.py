@@ -4,6 +4,7 @@ import importlib
 import logging
 import os
 import pickle
+import shutil
 import signal
 import sys
 import threading
@@ -15,7 +16,8 @@ from typing import Any
 
 
 def main(folder: Path, agent: int, first_rank: int, world_size: int) -> None:
-    threading.Thread(target=_end_with, args=(agent,), daemon=True).start()
+    threading.Thread(target=_end_with, args=(agent, folder), daemon=True).start()
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # During set-up: no traceback from each rank.
     local_rank = int(os.environ["LOCAL_RANK"])
     _join_the_other_hosts(first_rank + local_rank, world_size)
     job = pickle.loads((folder / "job").read_bytes())
@@ -32,20 +34,24 @@ def main(folder: Path, agent: int, first_rank: int, world_size: int) -> None:
         failure = error
     except KeyboardInterrupt:
         failure = RunStopped("Interrupted.", is_saved=False)
-    except Exception:
+    except (Exception, SystemExit):
         failure = LaunchError(
             f"rank {os.environ['RANK']} failed:\n{traceback.format_exc().rstrip()}"
         )
     else:
         if local_rank == 0:
-            (folder / "outcome-result").write_bytes(pickle.dumps(result))
+            _leave(folder, "result", result)
         return
-    partial = folder / f"partial-{local_rank}"
-    partial.write_bytes(pickle.dumps((time.time(), failure)))
-    partial.rename(folder / f"outcome-error-{local_rank}")
+    _leave(folder, f"error-{local_rank}", (time.time(), failure))
     sys.stdout.flush()
     sys.stderr.flush()
     os._exit(getattr(failure, "exit_status", 1))  # Exit handlers could wait for dead ranks.
+
+
+def _leave(folder: Path, name: str, outcome: Any) -> None:
+    partial = folder / f"partial-{name}"
+    partial.write_bytes(pickle.dumps(outcome))
+    partial.rename(folder / f"outcome-{name}")
 
 
 def _run(job: dict[str, Any]) -> Any:
@@ -75,10 +81,11 @@ def _join_the_other_hosts(rank: int, world_size: int) -> None:
         env.update(MASTER_ADDR=env["MODMAP_MASTER_ADDR"], MASTER_PORT=env["MODMAP_MASTER_PORT"])
 
 
-def _end_with(agent: int) -> None:
+def _end_with(agent: int, folder: Path) -> None:
     """A rank must not outlive a launcher that was killed, and keep the run folder locked."""
     while os.getppid() == agent:
         time.sleep(0.05)
+    shutil.rmtree(folder, ignore_errors=True)
     os.killpg(0, signal.SIGKILL)
 
 

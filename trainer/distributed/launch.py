@@ -4,11 +4,13 @@ import logging
 import os
 import pickle
 import signal
+import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +21,12 @@ from torch.distributed.elastic.rendezvous.static_tcp_rendezvous import StaticTCP
 
 from trainer.distributed.layout import STOP_SIGNALS, Layout
 from trainer.distributed.meeting import serve
-from trainer.errors import LaunchError, ModmapError, RunStopped
+from trainer.errors import LaunchError, ModmapError, RunStopped, TrainingError
 
 _log = logging.getLogger("modmap")
+
+#: For the other ranks to notice that one has gone, and tidy the run folder and the terminal.
+_GRACE_SECONDS = 2
 
 
 def launch(job: bytes, layout: Layout, max_restarts: int) -> Any:
@@ -50,24 +55,28 @@ def launch(job: bytes, layout: Layout, max_restarts: int) -> Any:
             max_restarts=max_restarts,
             monitor_interval=0.05,
         )
-        agent = _Agent(spec, folder)
+        agent = _Agent(spec, folder, layout.rank)
         with _environment(layout), agent.passing_signals_on():
             failures = agent.run().failures
-        return _outcome(folder, failures, layout.rank, agent.is_stopping)
+        # A rank may yet be killed while it exits, but by then the run is finished.
+        if (result := folder / "outcome-result").exists():
+            return pickle.loads(result.read_bytes())
+        raise _first_error(folder, failures, layout.rank)
 
 
 class _Agent(LocalElasticAgent):
     """Restarts only what a restart can cure, and lets the ranks take their time to stop."""
 
-    def __init__(self, spec: WorkerSpec, folder: Path) -> None:
+    def __init__(self, spec: WorkerSpec, folder: Path, first_rank: int) -> None:
         super().__init__(spec, DefaultLogsSpecs(log_dir=str(folder / "logs")))
-        self.folder, self.is_stopping = folder, False
+        self._folder, self._first_rank, self._stop_signal = folder, first_rank, 0
+        self._is_interrupted_twice = False
 
     @contextmanager
     def passing_signals_on(self) -> Iterator[None]:
         is_main = threading.current_thread() is threading.main_thread()
-        handled = (*STOP_SIGNALS, signal.SIGHUP, signal.SIGQUIT) if is_main else ()
-        previous = {number: signal.getsignal(number) for number in handled}
+        numbers = STOP_SIGNALS if is_main else ()
+        previous = {number: signal.signal(number, self._pass_on) for number in numbers}
         torchs_log = logging.getLogger("torch.distributed.elastic")
         level = torchs_log.level
         torchs_log.setLevel(logging.CRITICAL)
@@ -79,38 +88,59 @@ class _Agent(LocalElasticAgent):
                 signal.signal(number, handler)
 
     def _start_workers(self, worker_group: Any) -> Any:
-        for stale in self.folder.glob("outcome-*"):
+        for stale in self._folder.glob("outcome-*"):
             stale.unlink()
         started = super()._start_workers(worker_group)
-        if threading.current_thread() is threading.main_thread():
-            for number in STOP_SIGNALS:  # In place of torch's, which kills after 30 seconds.
-                signal.signal(number, self._pass_on)
+        if self._stop_signal:  # It came when there were no ranks to pass it to.
+            self._send_stop_signal()
         return started
 
     def _pass_on(self, number: int, _: Any) -> None:
-        self.is_stopping = True
-        for process in getattr(self._pcontext, "subprocess_handlers", {}).values():
-            process.proc.send_signal(number)
+        self._is_interrupted_twice |= number == self._stop_signal == signal.SIGINT
+        self._stop_signal = number
+        self._send_stop_signal()
+
+    def _send_stop_signal(self) -> None:
+        for process in self._processes().values():
+            process.send_signal(self._stop_signal)
 
     def _monitor_workers(self, worker_group: Any) -> Any:
-        handlers = getattr(self._pcontext, "subprocess_handlers", {}).values()
-        if any(handler.proc.poll() for handler in handlers) and not self.is_stopping:
+        if self._is_interrupted_twice:  # A rank that waits in a collective hears no signal.
+            self._kill_ranks()
+            raise KeyboardInterrupt
+        if any(process.poll() for process in self._processes().values()):
             self._kill_ranks()
         result = super()._monitor_workers(worker_group)
+        if result.failures:
+            self._kill_ranks()
         if result.failures and self._remaining_restarts:
-            error = _first_error(self.folder, result.failures, 0)
-            if self.is_stopping or getattr(error, "exit_status", 1) != 1:
+            error = _first_error(self._folder, result.failures, self._first_rank)
+            would_recur = isinstance(error, TrainingError) or error.exit_status == 2
+            if self._stop_signal or would_recur or isinstance(error, RunStopped):
                 self._remaining_restarts = 0
             else:
                 _log.warning("Restarting the ranks: %s", error)
         return result
 
     def _kill_ranks(self) -> None:
-        """After a failure the others can't reach a checkpoint, so asking them would only wait."""
-        for handler in getattr(self._pcontext, "subprocess_handlers", {}).values():
-            if handler.proc.poll() is None:
-                (self.folder / f"outcome-killed-{handler.local_rank_id}").touch()
-                os.killpg(handler.proc.pid, signal.SIGKILL)
+        """After a failure the others can't reach a checkpoint, so asking them would only wait.
+
+        The loader workers of a dead rank go too: they would keep the run folder locked.
+        """
+        processes, deadline = self._processes(), time.monotonic() + _GRACE_SECONDS
+        for process in processes.values():
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(deadline - time.monotonic())
+        # All are marked first, since the death of one makes the next fail.
+        for rank in [rank for rank, process in processes.items() if process.poll() is None]:
+            (self._folder / f"outcome-killed-{rank}").touch()
+        for process in processes.values():
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+    def _processes(self) -> dict[int, subprocess.Popen[bytes]]:
+        handlers = getattr(self._pcontext, "subprocess_handlers", {})
+        return {rank: handler.proc for rank, handler in handlers.items()}
 
 
 @contextmanager
@@ -118,6 +148,8 @@ def _environment(layout: Layout) -> Iterator[None]:
     """What the ranks inherit. The agent sets MASTER_*, so the user's own travel by another name."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     added = {"OMP_NUM_THREADS": str(max(1, (cores or 1) // layout.ranks_per_host))}
+    # torch's own handlers would kill the ranks 30 seconds after a signal, and would undo nohup.
+    added["TORCHELASTIC_SIGNALS_TO_HANDLE"] = "none"
     for name in ("MASTER_ADDR", "MASTER_PORT"):
         added[f"MODMAP_{name}"] = os.environ.get(name, "")
     added = {name: value for name, value in added.items() if name not in os.environ}
@@ -129,27 +161,22 @@ def _environment(layout: Layout) -> Iterator[None]:
             del os.environ[name]
 
 
-def _outcome(folder: Path, failures: dict[int, Any], first_rank: int, is_stopping: bool) -> Any:
-    if not failures:
-        return pickle.loads((folder / "outcome-result").read_bytes())
-    error = _first_error(folder, failures, first_rank)
-    if is_stopping and not list(folder.glob("outcome-error-*")):
-        raise RunStopped("Stopped before training began. The same command starts again.")
-    raise error
-
-
-def _first_error(folder: Path, failures: dict[int, Any], first_rank: int) -> BaseException:
+def _first_error(
+    folder: Path, failures: dict[int, Any], first_rank: int
+) -> ModmapError | RunStopped:
     """A rank's death makes the others fail too, so it comes before the errors that they left."""
-    for rank, failure in failures.items():
-        is_explained = any(
-            (folder / f"outcome-{how}-{rank}").exists() for how in ("error", "killed")
-        )
-        if not is_explained:
-            code = failure.exitcode
-            how = (
-                f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
-            )
-            return LaunchError(f"rank {first_rank + rank} {how}")
-    left: list[tuple[float, ModmapError]]
+    left: list[tuple[float, ModmapError | RunStopped]]
     left = [pickle.loads(file.read_bytes()) for file in folder.glob("outcome-error-*")]
+    for _, error in left:
+        if error.exit_status == 75:  # Its checkpoint is whole, whatever befell the others since.
+            return error
+    for rank, failure in failures.items():
+        if any((folder / f"outcome-{how}-{rank}").exists() for how in ("error", "killed")):
+            continue
+        if failure.exitcode > 0:
+            return LaunchError(f"rank {first_rank + rank} exited with {failure.exitcode}")
+        name = failure.signal_name()
+        if -failure.exitcode in STOP_SIGNALS:  # A rank that is training would have caught it.
+            return RunStopped(f"Stopped by {name} outside training. The same command goes on.")
+        return LaunchError(f"rank {first_rank + rank} was killed by {name}")
     return min(left, key=lambda pair: pair[0])[1] if left else LaunchError("a rank failed")
