@@ -103,7 +103,7 @@ class BaseTrainer(FinishedRun):
             self._saving.is_requested = True
             return
         self._gradients.health.check()
-        self._saving.save(self._journal.mark())
+        self._saving.save(self._journal.mark(self._rates.last))
 
     def export_model(self) -> None:
         """Write the final weights. Every rank calls this."""
@@ -241,7 +241,7 @@ class BaseTrainer(FinishedRun):
         seed_generators(derive_seed(self._seed, "evaluation", self.step), self.device)
         if metrics := self.run_testing_net(split):
             self._journal.log_evaluation(as_plain_data(metrics, "run_testing_net"))
-        self._feeds["train"].reclaim()
+        self._feeds["train"].reclaim_from(self._feeds.get(split))
 
     def _check_in(self) -> None:
         """Lets a signal cut a long evaluation short."""

@@ -115,15 +115,14 @@ class Building(Pieces):
 
     def _track_state(self) -> list[Optimizer]:
         """Find all that a checkpoint must hold. Gives the optimizers among it."""
-        train = self._feeds["train"]
         roots = {
             "optimizer": self.optimizer,
             "update": self._update,
             "forward": self._train_forward,
             "test_forward": self._test_forward,
             "loss_scale": self._gradients.loss_scale,
-            "input_builder": train.builder,
-            "input": train.stateful,
+            "input": self._feeds["train"].stateful,
+            **{f"{split}_builder": feed.builder for split, feed in self._feeds.items()},
             **{f"algorithms.{i}.{type(a).__name__}": a for i, a in enumerate(self._algorithms)},
             **{f"callbacks.{i}.{type(c).__name__}": c for i, c in enumerate(self._callbacks)},
             # Such as a scheduler that one stage left there for another's hook.
@@ -150,6 +149,7 @@ class Building(Pieces):
         if self.rank == 0:
             log = self._cleanup.enter_context(closing(MetricLog(self.folder, mark)))
         self._journal = Journal(log, self._at, self._gradients.health, self._events, self._ranks)
+        self._journal.resume(mark)
         if claim.earlier is None:
             return
         _log.info("Resuming from step %d.", self.step)

@@ -37,8 +37,8 @@ class Feed:
     def epoch(self, epoch: int, first_step: int = 0) -> Generator[Share, None, None]:
         raise NotImplementedError
 
-    def reclaim(self) -> None:
-        """Undo what the evaluation of another split may have told this one's data set."""
+    def reclaim_from(self, scored: "Feed | None") -> None:
+        """Undo what the evaluation of another split has told this one's data set."""
 
     def _begin(self, epoch: int) -> int:
         """Tell the data set its epoch, and give the key from which its samples are seeded."""
@@ -54,9 +54,10 @@ class MapFeed(Feed):
     shuffle: bool
     _epoch: int | None = None
 
-    def reclaim(self) -> None:
+    def reclaim_from(self, scored: Feed | None) -> None:
         """A held-out part has the same data set underneath, and was scored as epoch 0."""
-        if self._epoch is not None:
+        told = getattr(scored and scored.dataset, "set_epoch", None)
+        if told and told == getattr(self.dataset, "set_epoch", None) and self._epoch is not None:
             self._begin(self._epoch)
 
     def epoch(self, epoch: int, first_step: int = 0) -> Generator[Share, None, None]:

@@ -28,7 +28,7 @@ def _regions(module: nn.Module) -> Iterator[nn.Module]:
     """The largest parts that hold a convolution and take any layout."""
     inside = list(module.modules())
     if len(inside) > 1 and any(isinstance(each, nn.Conv2d) for each in inside):
-        is_called = type(module).forward is not nn.Module.forward  # Not so a ModuleList.
+        is_called = not isinstance(module, nn.ModuleList | nn.ModuleDict)
         if is_called and all(map(_takes_any_layout, inside)):
             yield module
         else:
@@ -38,7 +38,7 @@ def _regions(module: nn.Module) -> Iterator[nn.Module]:
 
 def _takes_any_layout(module: nn.Module) -> bool:
     """By the class that wrote its `forward`: a parent's promise doesn't cover a child's code."""
-    if module._forward_hooks or module._forward_pre_hooks:
+    if module._forward_hooks or module._forward_pre_hooks or _is_narrow_shortcut(module):
         return False
     for owner in (module, *type(module).__mro__):
         if "supports_channels_last" in vars(owner):
@@ -47,6 +47,14 @@ def _takes_any_layout(module: nn.Module) -> bool:
         if "forward" in vars(owner) and not isinstance(vars(owner)["forward"], partial):
             return isinstance(owner, type) and owner.__module__.startswith("torch.nn.modules.")
     return False
+
+
+def _is_narrow_shortcut(module: nn.Module) -> bool:
+    """On channels-last input, torch 2.13's CPU backward pass for these corrupts the heap."""
+    if not isinstance(module, nn.Conv2d):
+        return False
+    is_narrow = module.in_channels // module.groups < 16
+    return is_narrow and module.kernel_size == (1, 1) and module.stride != (1, 1)
 
 
 def _enter(_: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -1,5 +1,6 @@
 """Chooses the techniques of a run, and applies them."""
 
+import logging
 import os
 import sys
 from collections.abc import Iterable
@@ -13,11 +14,14 @@ from torch.optim import Optimizer
 from trainer.distributed.layout import Layout
 from trainer.engine.batches import BatchBuilder
 from trainer.engine.sources import SampleSource, Source
+from trainer.engine.stateful import find_stateful
 from trainer.opts.settings import Settings, SpeedPlan
 from trainer.speed.allocator import keeping_freed_memory
 from trainer.speed.channels_last import channels_last
 from trainer.speed.fused import fuse
 from trainer.speed.resident import resident_source
+
+_log = logging.getLogger("modmap")
 
 _MOST_WORKERS = 8
 
@@ -44,7 +48,12 @@ def choose_plan(settings: Settings, layout: Layout) -> SpeedPlan:
 
 def source_for(plan: SpeedPlan, dataset: Any, builder: BatchBuilder) -> Source:
     resident = resident_source(dataset, builder) if plan.resident_data else None
-    return resident or SampleSource(dataset, builder, plan.num_workers)
+    if resident is not None:
+        return resident
+    if plan.num_workers and find_stateful({"collate": builder.collate}, ignored=[]):
+        _log.warning("The batch builder has a state to save, so it runs without loader workers.")
+        return SampleSource(dataset, builder)
+    return SampleSource(dataset, builder, plan.num_workers)
 
 
 def applied(plan: SpeedPlan, model: nn.Module, optimizers: Iterable[Optimizer]) -> ExitStack:
