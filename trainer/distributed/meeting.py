@@ -6,9 +6,11 @@ import logging
 import os
 import re
 import socket
+import threading
 import time
 import uuid
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
@@ -17,7 +19,7 @@ from typing import NamedTuple
 import torch.distributed as dist
 
 from trainer.distributed.layout import Layout
-from trainer.distributed.network import face_other_hosts, is_loopback
+from trainer.distributed.network import face_other_hosts, is_loopback, stay_on_loopback
 from trainer.errors import LaunchError
 
 #: How long a wait may last before the log says what it is for.
@@ -65,9 +67,11 @@ class Meeting:
 
     def at(self, host: str, port: int) -> Rendezvous:
         """Meet in a store that rank 0 serves at this address."""
-        if self.spans_hosts and not is_loopback(host):
+        if is_loopback(host):
+            stay_on_loopback()
+        elif self.spans_hosts:
             face_other_hosts(host)
-        return self._meet(lambda: connect(host, port) if self.rank else serve(host, port))
+        return self._meet(lambda: self._connect(host, port) if self.rank else serve(host, port))
 
     def by_environment(self) -> Rendezvous:
         """Meet where torchrun, srun or MASTER_ADDR and MASTER_PORT say."""
@@ -82,8 +86,11 @@ class Meeting:
         if not (port.isdecimal() and 0 < int(port) < 65536):
             raise LaunchError(f"MASTER_PORT must be a number from 1 to 65535, not {port!r}")
         if _has_agents_store():
-            return self.through(lambda: connect(host, int(port)), host)
+            return self.through(lambda: self._connect(host, int(port)), host)
         return self.at(host, int(port))
+
+    def _connect(self, host: str, port: int) -> dist.TCPStore:
+        return connect(host, port, min(self.timeout.total_seconds(), 60))
 
     def _meet(self, open_store: Callable[[], dist.Store]) -> Rendezvous:
         store = self._answer(open_store) if self.rank else self._call_the_roll(open_store())
@@ -179,14 +186,29 @@ def serve(host: str, port: int) -> dist.TCPStore:
     )
 
 
-def connect(host: str, port: int) -> dist.TCPStore:
+def connect(host: str, port: int, patience_seconds: float) -> dist.TCPStore:
     # A plain connection first: TCPStore would wait out its timeout, and print a stack trace.
     try:
         with socket.create_connection((host, port), timeout=5) as probe:
             address = probe.getpeername()[0]
     except OSError as error:
         raise OSError(f"Port {port} of {host}: {error.strerror or error}.") from None
-    return dist.TCPStore(address, port, timeout=timedelta(seconds=10))
+    store: Future[dist.TCPStore] = Future()
+
+    def open_store() -> None:
+        try:
+            store.set_result(dist.TCPStore(address, port, timeout=timedelta(seconds=10)))
+        except Exception as error:
+            store.set_exception(error)
+
+    # In a thread: whatever its timeout, TCPStore waits for ever on a listener that says nothing.
+    threading.Thread(target=open_store, daemon=True).start()
+    try:
+        return store.result(patience_seconds)
+    except TimeoutError:
+        raise LaunchError(
+            f"port {port} of {host} is taken by something that doesn't answer as rank 0 would"
+        ) from None
 
 
 def _launchers_name(world_size: int) -> str:

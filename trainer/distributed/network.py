@@ -17,6 +17,12 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+def stay_on_loopback() -> None:
+    """For ranks that are all on this machine, which need no port open to any other."""
+    if _ROUTES.exists():  # Linux, whose name for it this is.
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+
+
 def face_other_hosts(peer: str | None) -> None:
     """Keep gloo off loopback, where a stock Debian or Ubuntu puts the host's own name.
 
