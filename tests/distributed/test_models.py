@@ -373,3 +373,24 @@ def test_the_plain_model_loads_the_saved_weights_strictly(model, strategy):
     plain.load_state_dict(kit.saved_weights(), strict=True)
     expected = kit.plain_loop(kit.mlp, squared_error, kit.in_batches(rows(12), 4))
     kit.assert_close(plain.state_dict(), expected)
+
+
+def _rare_head_called_on_none(model, batch):
+    hidden, chosen = model.trunk[0](batch["x"]), batch["id"] % 8 == 0
+    errors = (model.main(hidden) - batch["y"]).square().sum()
+    return (errors + model.rare[0](hidden[chosen]).square().sum()) / len(hidden)
+
+
+def test_under_fsdp_a_block_may_be_called_on_no_samples():
+    case = _listed_head, _rare_head_called_on_none, None
+    kit.assert_all_hold(on_ranks(2, _train, case, "distributed.strategy=fsdp"), _expected(case))
+
+
+def test_under_fsdp_a_constant_loss_on_only_one_rank_is_refused():
+    for message in on_ranks(2, _refusal, (Stack, _idle_on_rank_one, None), timeout=60):
+        assert "the backward pass of the model" in message
+
+
+def _idle_on_rank_one(model, batch):
+    loss = squared_error(model, batch)
+    return {"loss": torch.zeros(()), "weight": 0} if batch["id"][0] % 4 else loss

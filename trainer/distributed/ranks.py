@@ -29,17 +29,26 @@ class Ranks:
 
     def total(self, counts: Sequence[int]) -> list[int]:
         """Each count, summed over the ranks."""
-        return self._reduced(counts, "SUM")
+        if self.world_size == 1:
+            return list(counts)
+        summed = torch.tensor(counts, dtype=torch.int64)
+        dist.all_reduce(summed, group=self.host_group)
+        return summed.tolist()
 
     def largest(self, numbers: Sequence[int]) -> list[int]:
-        return self._reduced(numbers, "MAX")
-
-    def _reduced(self, numbers: Sequence[int], operation: str) -> list[int]:
-        if self.world_size == 1:
+        """In log2(ranks) exchanges: fsdp asks at every block, and gloo would go round a ring."""
+        size, distance = self.world_size, 1
+        if size == 1:
             return list(numbers)
-        reduced = torch.tensor(numbers, dtype=torch.int64)
-        dist.all_reduce(reduced, getattr(dist.ReduceOp, operation), group=self.host_group)
-        return reduced.tolist()
+        known = torch.tensor(numbers, dtype=torch.int64)
+        while distance < size:
+            heard = torch.empty_like(known)
+            sending = dist.isend(known, (self.rank + distance) % size, self.host_group)
+            dist.recv(heard, (self.rank - distance) % size, self.host_group)
+            assert sending is not None
+            sending.wait()
+            known, distance = torch.maximum(known, heard), 2 * distance
+        return known.tolist()
 
     def everyones(self, value: T) -> list[T]:
         """Each rank's `value`, in the order of the ranks."""
