@@ -98,6 +98,7 @@ def test_a_damaged_opts_file_is_written_again(expected, damage):
     "change",
     [
         lambda log: log.replace(b"\n", b"\r\n"),
+        lambda log: log.replace(b"\n", b"\r"),
         lambda log: b"\xef\xbb\xbf" + log,
         lambda log: log.replace(b"\n", b"\n\n"),
         lambda log: log + b'{"step": 21, "tra',
@@ -123,14 +124,22 @@ def test_a_cut_log_keeps_its_whole_rows_and_the_run_finishes(expected, damage, c
     assert weights() == expected[0]
 
 
-@pytest.mark.parametrize("name", ["model.safetensors", "result.json"])
-def test_a_damaged_final_file_is_named_and_can_be_made_again(expected, name):
+def test_damaged_final_weights_are_named_and_can_be_made_again(expected):
     train()
     take_notes("trained")
-    flip_a_byte(RUN / name, -9)
+    flip_a_byte(RUN / "model.safetensors")
     for attempt in (train, lambda: load_run(RUN)):
-        with pytest.raises((CheckpointError, RunFolderError), match=f"{name}.*Delete result.json"):
+        with pytest.raises(CheckpointError, match=r"model\.safetensors.*Delete result\.json"):
             attempt()
     (RUN / "result.json").unlink()
     train()
     assert (outcome(), take_notes("trained")) == (expected, [])
+
+
+@pytest.mark.parametrize("text", ["", '{"step": 3}'])
+def test_a_changed_result_file_is_reported_and_left_alone(expected, text, caplog):
+    result = train()
+    (RUN / "result.json").write_text(text)
+    assert train() == load_run(RUN).result == result
+    assert "result.json isn't what the run wrote" in caplog.text
+    assert (RUN / "result.json").read_text() == text

@@ -253,6 +253,26 @@ def test_a_modules_cache_is_built_again():
     assert_resumes_exactly(7)
 
 
+def test_a_flag_for_a_cache_filled_in_place_below_it_starts_anew():
+    code = """
+        class Net(nn.Sequential):
+            is_ready = False
+
+            def forward(self, x):
+                if not self.is_ready:
+                    self[0].table += 1
+                    self.is_ready = True
+                return super().forward(x + self[0].table)
+
+        def init_model(self):
+            model = Net(nn.Linear(4, 1))
+            model[0].table = torch.zeros(4)
+            return model
+    """
+    make_project(code)
+    assert_resumes_exactly(7)
+
+
 def test_a_module_gets_its_extra_state_and_its_version():
     code = """
         class Net(nn.Linear):

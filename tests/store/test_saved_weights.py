@@ -37,7 +37,8 @@ def starting_weights(source):
     class Watcher:
         def on_start(self, trainer):
             assert trainer.step == 0 and not trainer.optimizer.state
-            self.state = {k: v.numpy().tobytes() for k, v in trainer.model.state_dict().items()}
+            own = trainer.model.state_dict()
+            self.state = {k.replace("_orig_mod.", ""): v.numpy().tobytes() for k, v in own.items()}
 
     train(
         f"model.init_from={source}", "output.folder=new", fresh=True, watchers=[seen := Watcher()]

@@ -55,10 +55,10 @@ class Journal:
         self._write({"step": self._at.step, **metrics})
         self._events.send("on_evaluation", metrics)
 
-    def mark(self, rates: Mapping[str, Any] | None = None) -> dict[str, Any] | None:
+    def mark(self, rates: Mapping[str, Any]) -> dict[str, Any] | None:
         """Where the log stands. Every rank must call this."""
         # A stream's last step is known to be the last, and so is logged, only a pause later.
-        unlogged = self._step_values(rates or {}) if self.has_unlogged_step else None
+        unlogged = self._step_values(rates) if self.has_unlogged_step else None
         return None if self._log is None else {**self._log.mark(), "unlogged": unlogged}
 
     def resume(self, mark: dict[str, Any] | None) -> None:

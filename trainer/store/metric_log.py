@@ -77,7 +77,8 @@ def read_metrics(folder: str | os.PathLike[str]) -> list[dict[str, Any]]:
     """A run's logged rows, less a last line that is still being written."""
     file = Path(folder, NAME)
     with reporting_faults("read", file):
-        rows = list(map(_row, file.read_bytes().split(b"\n")[:-1]))
+        lines = file.read_bytes().splitlines(keepends=True)
+    rows = [_row(line) for line in lines if line.endswith((b"\n", b"\r"))]
     if None in rows:
         _log.warning("Left out of %s: line %d, which is damaged.", file, rows.index(None) + 1)
     return [row for row in rows if row is not None]

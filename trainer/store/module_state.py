@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from trainer.store.names import plain_name, plainly_named
 
 _NUMBERS = (bool, int, float)
-_ABSENT = object()
+_TORCHS_OWN = frozenset(vars(nn.Module()))
 
 
 class ModuleState:
@@ -30,11 +30,18 @@ class ModuleState:
 
     def own(self) -> dict[str, Any]:
         """What may differ between ranks, by module."""
+        changes = {name: self._changes(name, module) for name, module in self._modules()}
+        rebuilt = [name for name, own in changes.items() if tuple in map(type, own.values())]
         found = {}
         for name, module in self._modules():
-            transient = sorted(module._non_persistent_buffers_set)
-            values = {key: module._buffers.get(key) for key in transient}
-            if values := values | self._changed_numbers(name, module):
+            # Above a new tensor or object, a count or flag may describe a cache, which isn't saved.
+            has_cache = any(not name or f"{each}.".startswith(f"{name}.") for each in rebuilt)
+            kinds = (float,) if has_cache else _NUMBERS
+            values = {key: value for key, value in changes[name].items() if type(value) in kinds}
+            values |= {
+                k: module._buffers.get(k) for k in sorted(module._non_persistent_buffers_set)
+            }
+            if values:
                 found[name] = values
         return found
 
@@ -55,23 +62,21 @@ class ModuleState:
     def _modules(self) -> ItemsView[str, nn.Module]:
         return plainly_named(dict(self._model.named_modules())).items()
 
-    def _changed_numbers(self, name: str, module: nn.Module) -> dict[str, Any]:
+    def _changes(self, name: str, module: nn.Module) -> dict[str, Any]:
         before, now = self._as_built.get(name, {}), _attributes(module)
-        changed = {key: value for key, value in now.items() if before.get(key, _ABSENT) != value}
-        numbers = {key: value for key, value in changed.items() if type(value) in _NUMBERS}
-        # Beside a new tensor or object, a count or flag may describe a cache, which isn't saved.
-        is_cache = len(numbers) < len(changed)
-        return {key: v for key, v in numbers.items() if not is_cache or isinstance(v, float)}
+        return {key: value for key, value in now.items() if before.get(key) != value}
 
 
 def _attributes(module: nn.Module) -> dict[str, Any]:
-    """Numbers as they are; of the rest, enough to see that they were replaced or have grown."""
+    """Numbers as they are; for the rest, a tuple that changes when they do."""
     own = {k: v for k, v in vars(module).items() if k not in _TORCHS_OWN}
     outlines = {key: (_shape(buffer),) for key, buffer in module._buffers.items()}
     return outlines | {k: v if type(v) in _NUMBERS else _outline(v) for k, v in own.items()}
 
 
 def _outline(value: Any) -> tuple[Any, ...]:
+    if isinstance(value, Tensor):
+        return id(value), _shape(value), value.is_inference() or value._version
     return id(value), len(value) if isinstance(value, dict | list | set) else None
 
 
@@ -82,6 +87,3 @@ def _shape(tensor: Tensor | None) -> Any:
 def _is_alike(live: Any, saved: Any) -> bool:
     is_dense = all(isinstance(t, Tensor) and t.layout == torch.strided for t in (live, saved))
     return is_dense and (live.shape, live.dtype) == (saved.shape, saved.dtype)
-
-
-_TORCHS_OWN = frozenset(vars(nn.Module()))

@@ -1,6 +1,8 @@
 """run.json: what a run folder knows of its run."""
 
 import json
+import logging
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,8 @@ from trainer.store.files import digest, write_json
 
 FORMAT = 1
 RECORD, OPTS, RESULT = "run.json", "opts.json", "result.json"
-CONCLUDE_AGAIN = f"Delete {RESULT}, and the same command finishes again from the last checkpoint."
+
+_log = logging.getLogger("modmap")
 
 
 @dataclass
@@ -24,7 +27,7 @@ class Record:
     data_checksums: dict[str, str] = field(default_factory=dict)
     source_checksums: dict[str, str] = field(default_factory=dict)
     weights_checksum: str | None = None
-    result_checksum: str | None = None
+    result: dict[str, Any] | None = None
     #: Where, when and how the run was started, each time.
     starts: list[dict[str, Any]] = field(default_factory=list)
     #: The launches that have used this folder, whose restarts must not move it aside.
@@ -54,12 +57,11 @@ def read_result(folder: Path) -> dict[str, Any] | None:
     """None for an unfinished run."""
     if not (folder / RESULT).exists():
         return None
-    try:
-        result = read_json(folder / RESULT)
-    except RunFolderError as error:
-        raise RunFolderError(f"{error}. {CONCLUDE_AGAIN}") from None
-    if digest(result) != read_record(folder).result_checksum:
-        raise RunFolderError(f"{folder / RESULT} isn't what the run wrote. {CONCLUDE_AGAIN}")
+    result = read_record(folder).result
+    with suppress(RunFolderError):
+        if read_json(folder / RESULT) == result:
+            return result
+    _log.warning("%s isn't what the run wrote, so the copy in %s is used.", folder / RESULT, RECORD)
     return result
 
 

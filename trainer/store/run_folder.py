@@ -15,7 +15,7 @@ from trainer.opts.settings import DEFAULT_GLOBAL_BATCH_SIZE
 from trainer.store import metric_log, weights
 from trainer.store.changes import changed_length, changed_opts, changed_sources, is_shorter
 from trainer.store.checkpoint import list_checkpoints
-from trainer.store.files import PARTIAL, checksum, digest, free_name, strict_json, write_json
+from trainer.store.files import PARTIAL, checksum, free_name, strict_json, write_json
 from trainer.store.record import (
     OPTS,
     RECORD,
@@ -129,7 +129,7 @@ class RunFolder:
     def finish(self, result: dict[str, Any], seconds: float) -> None:
         file = self.path / weights.NAME
         self._record.weights_checksum = checksum(file) if file.is_file() else None
-        self._record.result_checksum = digest(result)
+        self._record.result = result
         self._record.starts[-1]["seconds"] = round(seconds, 3)
         self._record.write(self.path)
         write_json(self.path / RESULT, result)  # Last: it marks the run as finished.
@@ -220,7 +220,9 @@ class RunFolder:
             real.rename(aside)
             real.mkdir()
         except OSError as error:
-            raise RunFolderError(f"can't move {self.path} aside: {error.strerror}") from None
+            raise RunFolderError(
+                f"can't move {self.path} aside: {error.strerror}. Give another output.folder."
+            ) from None
         _log.warning("Moved the earlier run to %s", aside)
         self._lock.release()
         self._acquire()

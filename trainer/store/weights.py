@@ -16,7 +16,7 @@ from trainer.store.checkpoint import MANIFEST, Checkpoint, verify
 from trainer.store.codec import Encoder, decode
 from trainer.store.files import checksum, replacing
 from trainer.store.names import named_like, plainly_named
-from trainer.store.record import CONCLUDE_AGAIN, RECORD, RESULT, read_record
+from trainer.store.record import RECORD, RESULT, read_record
 from trainer.store.shelf import Shelf, newest_sound
 from trainer.store.tensor_files import write_tensors
 
@@ -93,7 +93,10 @@ def has_final_weights(folder: Path) -> bool:
     if not ((folder / RESULT).is_file() and file.is_file()):
         return False
     if expected is not None and checksum(file) != expected:
-        raise CheckpointError(f"{file} is damaged: it doesn't match its checksum. {CONCLUDE_AGAIN}")
+        raise CheckpointError(
+            f"{file} is damaged: it doesn't match its checksum. Delete {RESULT}, and the same "
+            "command writes both again from the checkpoints."
+        )
     return True
 
 
