@@ -53,7 +53,7 @@ class ModuleState:
         for name, module in self._modules():
             module.training = name not in in_eval_mode
             for key, saved in own.get(name, {}).items():
-                live = module._buffers.get(key)
+                live: Any = module._buffers.get(key)
                 if type(saved) in _NUMBERS:
                     setattr(module, key, saved)
                 elif _is_alike(live, saved) and not torch.equal(live, saved):
