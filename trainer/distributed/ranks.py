@@ -1,6 +1,5 @@
 """The ranks of a run, and the few ways in which they talk. With one rank, each is a no-op."""
 
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -12,6 +11,7 @@ import torch.distributed as dist
 
 from trainer.distributed.layout import Layout
 from trainer.distributed.meeting import Meeting, Rendezvous
+from trainer.distributed.network import stay_on_loopback
 from trainer.errors import LaunchError, ModmapError
 
 T = TypeVar("T")
@@ -91,8 +91,8 @@ def process_group(context: Any, layout: Layout, timeout: timedelta) -> Iterator[
         # After a restart, a user's store may still hold the addresses of the ranks that died.
         meeting = Meeting(rank, world_size, "group", timeout, layout.ranks_per_host < world_size)
         store = meeting.through(lambda: given).store
-        if layout.ranks_per_host == world_size and os.path.exists("/sys/class/net/lo"):
-            os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+        if layout.ranks_per_host == world_size:
+            stay_on_loopback()
         dist.init_process_group(
             backend or ("nccl" if layout.device.type == "cuda" else "gloo"),
             store=store,
