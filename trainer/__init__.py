@@ -4,16 +4,26 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from trainer.assembly.graft import (
-        constructTrainerClass,
-        get_trainer,
-        overrideAdditionalMethods,
+    from trainer.assembly.doors.decorators import ComponentRegistry, get_object, registry
+    from trainer.assembly.doors.factories import ComponentFactory
+    from trainer.assembly.doors.hparams import AlgorithmHparams, get_algorithm_registry
+    from trainer.assembly.doors.optimizer_factories import (
+        get_optimizer,
+        get_registered_optimizers,
+        register_builtin_optimizers,
+        register_optimizer,
     )
+    from trainer.assembly.doors.options import preset_options
+    from trainer.assembly.doors.trainers import Trainer, get_trainer
+    from trainer.assembly.graft import constructTrainerClass, overrideAdditionalMethods
     from trainer.assembly.maps import MODULE_MAPS, getClassFromModule, getModule, registerModuleMap
     from trainer.assembly.saved_run import SavedRun, load_run
     from trainer.base import BaseTrainer
     from trainer.distributed.meeting import Rendezvous
+    from trainer.engine.algorithms import Algorithm
     from trainer.engine.batches import BatchTransform
+    from trainer.engine.groups import Group, parameter_groups
+    from trainer.engine.meters import as_meter
     from trainer.engine.progress import Length, Progress
     from trainer.engine.seeding import SampleRandom
     from trainer.errors import (
@@ -33,11 +43,16 @@ if TYPE_CHECKING:
 __all__ = [
     "MODULE_MAPS",
     "TRAINER_KEY",
+    "Algorithm",
+    "AlgorithmHparams",
     "BaseTrainer",
     "BatchTransform",
     "CheckpointError",
     "Component",
+    "ComponentFactory",
+    "ComponentRegistry",
     "DataError",
+    "Group",
     "LaunchError",
     "Length",
     "ModmapError",
@@ -48,32 +63,52 @@ __all__ = [
     "RunStopped",
     "SampleRandom",
     "SavedRun",
+    "Trainer",
     "TrainingError",
+    "as_meter",
     "constructTrainerClass",
     "getClassFromModule",
     "getModule",
+    "get_algorithm_registry",
+    "get_object",
+    "get_optimizer",
+    "get_registered_optimizers",
     "get_trainer",
     "load_run",
     "overrideAdditionalMethods",
+    "parameter_groups",
+    "preset_options",
     "read_metrics",
     "reference",
     "registerModuleMap",
+    "register_builtin_optimizers",
+    "register_optimizer",
+    "registry",
 ]
 
 # Loaded on first use, the lightest first, so that `modmap --help` doesn't wait for torch.
 _HOMES = (
     "errors",
     "assembly.maps",
+    "assembly.doors.decorators",
     "opts.settings",
     "opts.component",
     "engine.progress",
     "engine.seeding",
     "engine.batches",
+    "engine.groups",
+    "engine.meters",
+    "engine.algorithms",
     "distributed.meeting",
     "store.metric_log",
     "base",
     "assembly.graft",
     "assembly.saved_run",
+    "assembly.doors.options",
+    "assembly.doors.factories",
+    "assembly.doors.hparams",
+    "assembly.doors.optimizer_factories",
+    "assembly.doors.trainers",
 )
 
 

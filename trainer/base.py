@@ -11,8 +11,10 @@ from typing import Any
 from trainer import setting_up
 from trainer.distributed.layout import Layout, find_layout
 from trainer.distributed.shards import whole_on_first_rank
+from trainer.engine.algorithms import swap_in_weights, weights_to_score
 from trainer.engine.data_spec import as_plain_data
 from trainer.engine.dealing import Share
+from trainer.engine.effort import Stopwatch
 from trainer.engine.position import Position
 from trainer.engine.seeding import derive_seed, save_random_state, seed_generators
 from trainer.engine.signals import StopSignal
@@ -69,11 +71,12 @@ class BaseTrainer(FinishedRun):
             claim = setting_up.claim_folder(
                 folder, self._experiment, ranks, fresh, accept_changed_code
             )
+            self._make_listeners(watchers)
             splits = self._load_data(folder, claim)
             if claim.result is not None:
                 _log.info("The run in %s is finished. To train again, give --fresh.", self.folder)
                 return self._finished_elsewhere(claim.result)
-            self._set_up(splits, layout, claim, watchers)
+            self._set_up(splits, layout, claim)
             self._resume(folder, claim)
             enter(self._signal.listening())
             self._events.send("on_start")
@@ -88,14 +91,15 @@ class BaseTrainer(FinishedRun):
     def run_training_net(self, batches: list[Any]) -> None:
         """One whole step over this rank's micro-batches."""
         self.compute_gradients(batches)
-        self._events.send("on_gradients", batches)
         self.update_parameters()
 
     def run_testing_net(self, split: str) -> dict[str, Any] | None:
         """The metrics of "val" or "test", by their names in the log."""
         if split not in self._feeds:
             return None
-        return self._evaluator.score(split, self._feeds[split], self._test_forward, self._check_in)
+        feed = self._feeds[split]
+        with weights_to_score(self.model, self._events):
+            return self._evaluator.score(split, feed, self._test_forward, self._check_in)
 
     def checkpoint(self) -> None:
         """Save all that is needed to go on. A stage's call takes effect when the step ends."""
@@ -122,20 +126,20 @@ class BaseTrainer(FinishedRun):
         if self._at != Position() or "model" in vars(self):
             self._at, self._state = Position(), {}
         vars(self).pop("model", None)
+        self._stopwatch = Stopwatch()
         self._signal, self._stop_signal, self._wants_stop = StopSignal(), 0, False
         self._is_paused = self._is_state_whole = self._is_finished_elsewhere = False
 
-    def _set_up(
-        self, splits: dict[str, Any], layout: Layout, claim: Claim, watchers: Sequence[Any]
-    ) -> None:
+    def _set_up(self, splits: dict[str, Any], layout: Layout, claim: Claim) -> None:
         self._plan = choose_plan(self._settings, layout)
-        self._make_listeners(watchers)
         self._make_feeds(splits)
         self._set_length()
         self.model = self._make_model(None if claim.earlier else self._settings.model.init_from)
         self._make_engine()
         self._make_forward_passes()
         self._make_update()
+        self._events.send("on_setup")
+        self._cleanup.callback(self._events.send, "on_close")
         optimizers = self._track_state()
         self._techniques = self._cleanup.enter_context(applied(self._plan, self.model, optimizers))
         self.check_output()
@@ -155,7 +159,7 @@ class BaseTrainer(FinishedRun):
                 self._call_hook("fun_per_epoch_b4RunNet", at.epoch)
                 at.is_epoch_open = True
             with closing(self._feeds["train"].epoch(at.epoch, at.epoch_iter)) as shares:
-                for share in shares:
+                for share in self._stopwatch.timing(shares):
                     self._take_step(share)
                     if share.is_last:
                         break
@@ -179,9 +183,12 @@ class BaseTrainer(FinishedRun):
             raise TrainingError(
                 "run_training_net must use self.compute_gradients, which syncs ranks"
             )
+        if at.step == 0 and self._algorithms:
+            self._events.refuse_bypassed_algorithms(had_batches=bool(share.batches))
         self._strategy.share_buffers()
         at.step, at.epoch_iter = at.step + 1, at.epoch_iter + 1
         self.fun_per_iter_aftRunNet(at.epoch, at.epoch_iter - 1)
+        self._stopwatch.end_step()
         self._events.send("on_step")
         every = self._settings.epoch_iter.num_train_iteration_per_test
         at.is_evaluation_due = every is not None and at.step % every == 0
@@ -239,7 +246,9 @@ class BaseTrainer(FinishedRun):
 
     def _evaluate(self, split: str) -> None:
         seed_generators(derive_seed(self._seed, "evaluation", self.step), self.device)
-        if metrics := self.run_testing_net(split):
+        with weights_to_score(self.model, self._events):  # For an override's own evaluation too.
+            metrics = self.run_testing_net(split)
+        if metrics:
             self._journal.log_evaluation(as_plain_data(metrics, "run_testing_net"))
         self._feeds["train"].reclaim_from(self._feeds.get(split))
 
@@ -270,6 +279,7 @@ class BaseTrainer(FinishedRun):
     def _conclude(self) -> dict[str, Any]:
         self._saving.writer.wait()
         self._saving.load_best()
+        swap_in_weights(self.model, self._events)
         self._saving.check_weights()
         self._is_paused = True
         if "val" in self._feeds:

@@ -10,6 +10,7 @@ from torch import nn
 from torch.optim import Optimizer
 
 from trainer import setting_up
+from trainer.engine.algorithms import build_algorithms
 from trainer.engine.data_spec import as_plain_data
 from trainer.engine.evaluation import Evaluator
 from trainer.engine.events import Events
@@ -31,7 +32,7 @@ from trainer.store.keeper import Keeper
 from trainer.store.metric_log import MetricLog
 from trainer.store.run_folder import Claim, RunFolder
 from trainer.store.saving import Saving
-from trainer.store.weights import load_weights
+from trainer.store.weights import load_weights, read_weights
 
 _log = logging.getLogger("modmap")
 
@@ -59,9 +60,9 @@ class Building(Pieces):
     def _make_listeners(self, watchers: Sequence[Any]) -> None:
         seed_generators(derive_seed(self._seed, "listeners"), self.device)
         components = self._experiment.components
-        self._algorithms = [each.build() for each in components["algorithm"]]
+        self._algorithms = build_algorithms(components["algorithm"])
         self._callbacks = [each.build() for each in components["callback"]]
-        self._events = Events(self, self._algorithms, [*self._callbacks, *watchers])
+        self._events = Events(self, [*self._algorithms.values()], [*self._callbacks, *watchers])
 
     def _make_feeds(self, splits: dict[str, Any]) -> None:
         settings = self._settings
@@ -73,17 +74,23 @@ class Building(Pieces):
         self.steps_per_epoch = per_epoch = self._feeds["train"].steps_per_epoch
         planned = wanted.num_steps or (per_epoch and per_epoch * wanted.num_epochs)
         self._total_steps = self._events.send("on_length", planned)
+        self.length_scale = self._total_steps / planned if planned else 1.0
         # Epochs are counted where they can be, since a stream's length may be only an estimate.
         self._last_step = self._total_steps if self._total_steps != planned else wanted.num_steps
 
-    def _make_model(self, weights: Path | None) -> nn.Module:
+    def _make_model(self, weights: Path | None, are_final: bool = False) -> nn.Module:
         seed_generators(self._seed, self.device)
         model = self.init_model()
         if not isinstance(model, nn.Module):
             raise TrainingError(f"init_model must return an nn.Module, not {type(model).__name__}")
+        # Weights may be those of the plain model, or of the one that algorithms make of it.
+        state = {} if weights is None else read_weights(weights)
+        are_plain = not are_final and len(state) <= len(model.state_dict())
+        if weights is not None and are_plain:
+            load_weights(model, state, weights)
         model = self._events.send("on_model", model)
-        if weights is not None:
-            load_weights(model, weights)
+        if weights is not None and not are_plain:
+            load_weights(model, state, weights)
         return model.to(self.device)
 
     def _make_engine(self) -> None:
@@ -123,8 +130,8 @@ class Building(Pieces):
             "loss_scale": self._gradients.loss_scale,
             "input": self._feeds["train"].stateful,
             **{f"{split}_builder": feed.builder for split, feed in self._feeds.items()},
-            **{f"algorithms.{i}.{type(a).__name__}": a for i, a in enumerate(self._algorithms)},
-            **{f"callbacks.{i}.{type(c).__name__}": c for i, c in enumerate(self._callbacks)},
+            **{f"algorithms.{name}": each for name, each in self._algorithms.items()},
+            **_by_class(self._callbacks),
             # Such as a scheduler that one stage left there for another's hook.
             **{f"self.{name}": value for name, value in vars(self).items() if is_stateful(value)},
         }
@@ -156,6 +163,15 @@ class Building(Pieces):
         before = claim.earlier.starts[-1]
         for note in notes_on_resuming(start, before, claim.length_changes, self._at.uses_length):
             self._journal.note(note)
+
+
+def _by_class(callbacks: list[Any]) -> dict[str, Any]:
+    """Not by place in the list, which changes when a logger is added to a resumed run."""
+    names = [type(callback).__name__ for callback in callbacks]
+    return {
+        f"callbacks.{name}.{names[:position].count(name)}": callbacks[position]
+        for position, name in enumerate(names)
+    }
 
 
 def _function(returned: Any, stage: str, wanted: str) -> Callable[[Any], Any]:

@@ -6,6 +6,7 @@ from typing import Any
 from torch import nn
 
 from trainer.building import Building
+from trainer.engine.algorithms import build_algorithms
 from trainer.engine.events import Events
 from trainer.engine.seeding import save_random_state
 from trainer.store.record import read_opts, read_record
@@ -38,8 +39,8 @@ class FinishedRun(Building):
         )
         restore_random = save_random_state(self.device)
         try:
-            algorithms = [each.build() for each in self._experiment.components["algorithm"]]
-            self._events = Events(self, algorithms, [])
-            return self._make_model(self.folder).eval()
+            algorithms = build_algorithms(self._experiment.components["algorithm"])
+            self._events = Events(self, [*algorithms.values()], [])
+            return self._make_model(self.folder, are_final=True).eval()
         finally:
             restore_random()

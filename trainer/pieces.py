@@ -5,19 +5,24 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from trainer.distributed.blocks import save_buffers
 from trainer.distributed.gather import gather_rows
 from trainer.distributed.ranks import Ranks
 from trainer.engine.dealing import Share
+from trainer.engine.effort import Effort, Stopwatch
 from trainer.engine.evaluation import evaluating
 from trainer.engine.events import Events
 from trainer.engine.feed import Feed
 from trainer.engine.gradients import Gradients
 from trainer.engine.norms import gradient_norm, scale_gradients
+from trainer.engine.optimizers import needs_closure
 from trainer.engine.position import Position
-from trainer.engine.seeding import derive_seed, seed_generators
+from trainer.engine.seeding import SampleRandom, derive_seed, seed_generators
+from trainer.engine.tally import Tally
 from trainer.errors import TrainingError
 from trainer.stages import Stages
 from trainer.store.journal import Journal
@@ -37,6 +42,8 @@ class Pieces(Stages):
     #: The step in hand, and how many gradients have been computed for it.
     _share: Share
     _passes = 0
+    _last_pass: tuple[Callable[[Any], Any], Share, list[Tensor] | None]
+    _stopwatch: Stopwatch
     _wants_stop = False
 
     @property
@@ -49,6 +56,25 @@ class Pieces(Stages):
         """None for a stream of unknown length, unless `num_steps` is set."""
         self._at.uses_length = True
         return self._total_steps
+
+    @property
+    def planned_steps(self) -> int | None:
+        """`total_steps`, for those who only watch: the core needn't warn when it is changed."""
+        return self._total_steps
+
+    @property
+    def evaluated_step(self) -> int | None:
+        """The step of the latest evaluation."""
+        return self._at.evaluated_step
+
+    @property
+    def gradient_norm(self) -> Any:
+        """Of the gradient that was computed last, before any clipping. On a GPU, a tensor."""
+        return self._gradients.norm
+
+    @property
+    def effort(self) -> Effort:
+        return self._stopwatch.read()
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -76,20 +102,52 @@ class Pieces(Stages):
         only = (
             None if parameters is None else [p for p in _each_once(parameters) if p.requires_grad]
         )
-        step, self._passes = self._at.step, self._passes + 1
-        seed_generators(derive_seed(self._seed, step, self._passes, self.rank), self.device)
-        tally, loss = self._gradients.compute(forward or self._forward, share, step, only)
-        # The same on all ranks again, so that an update that draws noise keeps them equal.
-        seed_generators(derive_seed(self._seed, step, self._passes), self.device)
+        self._last_pass, self._passes = (forward or self._forward, share, only), self._passes + 1
+        tally, loss = self._take_pass()
         if name is not None:
             self._journal.tallies[name] = tally
         return loss
 
+    def recompute_gradients(self) -> Any:
+        """`compute_gradients` again, at the weights as they are now.
+
+        It has the same batches and randomness, and leaves buffers and the log alone.
+        """
+        restore_buffers = save_buffers(self.model)
+        _, loss = self._take_pass()
+        restore_buffers()
+        return loss
+
+    def _take_pass(self) -> tuple[Tally, Any]:
+        step, (forward, share, only) = self._at.step, self._last_pass
+        seed_generators(derive_seed(self._seed, step, self._passes, self.rank), self.device)
+        outcome = self._gradients.compute(forward, share, step, only)
+        # The same on all ranks again, so that an update that draws noise keeps them equal.
+        seed_generators(derive_seed(self._seed, step, self._passes), self.device)
+        return outcome
+
     def update_parameters(self) -> None:
         """Call the parameter update stage's `update` for this step."""
+        self._events.send("on_gradients", self._share.batches)
         returned = self._update(self._at.step)
         if isinstance(returned, Mapping):
             self.log(**returned)
+
+    def step_optimizer(self, optimizer: Any) -> None:
+        """`optimizer.step()`, with a closure for one that must have it, as LBFGS must."""
+        if needs_closure(optimizer.__class__):
+            optimizer.step(self.recompute_gradients)
+        else:
+            optimizer.step()
+
+    def sample_random(self, count: int, label: str) -> SampleRandom:
+        """For the `count` samples of the micro-batch in hand, whatever rank and batch they are in.
+
+        Each `label` has numbers of its own.
+        """
+        first = self._feeds["train"].dealer.rank_start(self._share.total) + self._gradients.offset
+        key = derive_seed(self._seed, label, self._at.step, self._passes)
+        return SampleRandom(key, np.arange(first, first + count), self.device)
 
     def clip_gradients(self, max_norm: float, parameters: Iterable[Tensor] | None = None) -> Tensor:
         """As torch's `clip_grad_norm_`, under any strategy. Gives the norm before clipping."""
@@ -115,7 +173,7 @@ class Pieces(Stages):
         return evaluating(self.model, self.device)
 
     def log(self, **values: Any) -> None:
-        """Add numbers or scalar tensors to this step's row, if it is one that is logged."""
+        """Add to this step's row, if it is logged: numbers, or functions that give them."""
         if "step" in values:
             raise TrainingError('"step" is the log\'s own key: log the value under another name')
         self._journal.extras.update(values)

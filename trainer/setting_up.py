@@ -61,10 +61,11 @@ def meeting_the_ranks(stages: Stages, layout: Layout, settings: Settings) -> Ite
 def claim_folder(
     folder: RunFolder, experiment: Experiment, ranks: Ranks, fresh: bool, accept_changed_code: bool
 ) -> Claim:
-    names = ranks.everyones(launch_names())
+    names, callbacks = ranks.everyones(launch_names()), experiment.components["callback"]
     request = Request(
         experiment.opts,
         experiment.source_checksums,
+        [str(each.reference) for each in callbacks if getattr(each.target, "only_watches", False)],
         ranks.world_size,
         fresh,
         accept_changed_code,

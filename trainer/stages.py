@@ -37,6 +37,8 @@ class Stages:
     #: None for a stream of unknown length.
     steps_per_epoch: int | None
     folder: Path
+    #: By how much an algorithm has stretched the run.
+    length_scale: float = 1.0
     #: For rendezvous modules.
     meeting: Meeting
 
@@ -89,7 +91,7 @@ class Stages:
 
         def update(step: int) -> None:
             for each in optimizers:
-                each.step()
+                self.step_optimizer(each)
 
         return update
 
@@ -114,6 +116,9 @@ class Stages:
 
     def fun_conclude_operator(self) -> None:
         """Last work, with the final weights in the model."""
+
+    def step_optimizer(self, optimizer: Any) -> None:
+        raise NotImplementedError
 
     def replaced(self, name: str) -> Callable[..., Any]:
         """The method that the override module's function of that name took the place of."""

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from types import GenericAlias
+from types import GenericAlias, SimpleNamespace
 from typing import Any, Literal
 
 from pydantic import ConfigDict, with_config
@@ -11,6 +11,7 @@ from typing_extensions import TypedDict
 
 from trainer.assembly.blueprint import Blueprint, Part
 from trainer.engine.data_spec import describe_dataset
+from trainer.engine.groups import parameter_groups
 from trainer.errors import OptsError
 from trainer.opts.component import Component, reference
 from trainer.opts.signature import REQUIRED, Option, Signature, read_signature
@@ -21,6 +22,10 @@ _LEFT_TO_SPLITS = object()
 
 
 def adapt_model(factory: Callable[..., Any]) -> Blueprint:
+    create = getattr(factory, "create", None)
+    if create is not None and "model_name" in read_signature(create).options:
+        factory = create
+
     def init_model(self: Any, /, **options: Any) -> Any:
         return factory(**options)
 
@@ -29,30 +34,70 @@ def adapt_model(factory: Callable[..., Any]) -> Blueprint:
 
 def adapt_optimizer(factory: Callable[..., Any]) -> Blueprint:
     wants_model = next(iter(inspect.signature(factory).parameters), None) == "model"
+    signature, grouping = read_signature(factory, 1), read_signature(parameter_groups, 1).options
+    added = {} if wants_model or grouping.keys() & signature.options.keys() else grouping
 
     def gen_optimizer_fun(self: Any, model: Any, /, **options: Any) -> Any:
+        chosen = {name: options.pop(name) for name in added}
+        is_grouped = any(value != added[name].default for name, value in chosen.items())
+        parameters = parameter_groups(model, **chosen) if is_grouped else model.parameters()
+        rest = {name: value for name, value in options.items() if name not in signature.options}
         try:
-            return factory(model if wants_model else model.parameters(), **options)
+            return factory(
+                model if wants_model else parameters, **signature.keywords(options, rest)
+            )
         except ValueError as error:
             if not getattr(factory, "__module__", "").startswith("torch."):
                 raise  # The user's own code, whose traceback they need.
             raise OptsError(f"model.optimizer_py: {factory.__name__}: {error}") from None
 
-    return Blueprint({"gen_optimizer_fun": Part(gen_optimizer_fun, read_signature(factory, 1))})
+    extended = Signature({**signature.options, **added}, signature.takes_rest)
+    return Blueprint({"gen_optimizer_fun": Part(gen_optimizer_fun, extended)})
+
+
+class _OptimizerSection(SimpleNamespace):
+    def __getattr__(self, name: str) -> Any:
+        raise _MissingOptionError(
+            f"model.optimizer_py: {self.optimizer_type!r} needs the option {name!r}"
+        )
+
+
+class _MissingOptionError(OptsError, AttributeError):
+    """An AttributeError too, for a factory that reads it with getattr and a default."""
+
+
+def adapt_config_factory(factory: Callable[..., Any], name: str) -> Blueprint:
+    def gen_optimizer_fun(self: Any, model: Any, /, **options: Any) -> Any:
+        rates = [options[key] for key in ("lr", "learning_rate") if key in options]
+        if len(rates) > 1:
+            raise OptsError("model.optimizer_py: lr and learning_rate are one option; give one")
+        rate = dict.fromkeys(("lr", "learning_rate"), rates[0]) if rates else {}
+        section = _OptimizerSection(**{**options, **rate, "optimizer_type": name})
+        return factory(model, SimpleNamespace(optimizer=section))
+
+    return Blueprint({"gen_optimizer_fun": Part(gen_optimizer_fun, Signature({}, takes_rest=True))})
 
 
 def adapt_input(factory: Callable[..., Any]) -> Blueprint:
     signature = read_signature(factory)
+    # The trainer gives these where the opts don't, unless the data set has its own default seed.
+    supplied = [name for name in ("split", "seed") if name in signature.options]
+    if "seed" in supplied and signature.options["seed"].default is not REQUIRED:
+        supplied.remove("seed")
 
-    def arguments(options: Mapping[str, Any], split: str) -> dict[str, Any] | None:
+    def arguments(options: Mapping[str, Any], split: str, seed: int = 0) -> dict[str, Any] | None:
+        own = {"split": split, "seed": seed}
         splits = options["splits"]
+        if splits is None:
+            splits = {"train": {}} if options["split"] else {split: {}}
         if splits.get(split) is None:
             return None
         given = {**options, **splits[split]}
+        given |= {name: own[name] for name in supplied if given[name] is None}
         return {k: v for k, v in given.items() if k != "splits" and v is not _LEFT_TO_SPLITS}
 
     def get_input_dataset(self: Any, split: str, /, **options: Any) -> Any:
-        given = arguments(options, split)
+        given = arguments(options, split, self.opts["seed"] if "seed" in supplied else 0)
         if given is None:
             return None
         rest = {name: value for name, value in given.items() if name not in signature.options}
@@ -70,7 +115,7 @@ def adapt_input(factory: Callable[..., Any]) -> Blueprint:
     def check(options: Mapping[str, Any]) -> None:
         if arguments(options, "train") is None:
             raise OptsError('splits needs a "train" entry')
-        for split in options["splits"]:
+        for split in options["splits"] or ["train"]:
             given = arguments(options, split)
             for name, option in signature.options.items():
                 if given is not None and option.default is REQUIRED and name not in given:
@@ -80,7 +125,11 @@ def adapt_input(factory: Callable[..., Any]) -> Blueprint:
         name: replace(option, default=_LEFT_TO_SPLITS) if option.default is REQUIRED else option
         for name, option in signature.options.items()
     }
-    options["splits"] = Option("splits", _splits_type(signature), {"train": {}})
+    options |= {name: replace(options[name], default=None) for name in supplied}
+    one_split: dict[str, Any] = {"train": {}}
+    options["splits"] = Option(
+        "splits", _splits_type(signature), None if "split" in supplied else one_split
+    )
     parts = {
         "get_input_dataset": Part(get_input_dataset, Signature(options, signature.takes_rest)),
         "get_model_input_fun": Part(get_model_input_fun, Signature({})),

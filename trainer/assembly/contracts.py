@@ -5,22 +5,26 @@ import inspect
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from trainer.assembly.adapters import ADAPTERS
+from trainer.assembly.adapters import ADAPTERS, adapt_config_factory
 from trainer.assembly.blueprint import Blueprint, Part
 from trainer.assembly.kinds import KINDS, METHOD_PARAMETERS, Kind
-from trainer.assembly.lookup import adapted_kind
+from trainer.assembly.lookup import Found, adapted_kind
 from trainer.assembly.maps import members
-from trainer.engine.events import EVENTS
-from trainer.errors import OptsError, suggest
+from trainer.engine.events import check_listener
+from trainer.engine.meters import is_torchmetrics
+from trainer.errors import OptsError
 from trainer.opts.signature import read_signature
 
 
-def read_blueprint(value: Any, kind: Kind, base: type) -> Blueprint:
+def read_blueprint(found: Found, kind: Kind, base: type) -> Blueprint:
+    value = found.value
+    if found.extras.get("takes_config"):
+        return adapt_config_factory(value, found.reference.target)
     if not kind.is_stage:
         return _object_blueprint(value, kind)
     if kind.name == "override":
         return _override_blueprint(value, base)
-    if inspect.isfunction(value) and next(iter(inspect.signature(value).parameters), "") == "self":
+    if inspect.isfunction(value) and _first_parameter(value) == "self":
         value = {kind.required[0]: value}
     offered = _everything_in(value)
     if callable(value) and kind.required[0] not in offered and kind.name in ADAPTERS:
@@ -105,39 +109,43 @@ def _signature_problem(name: str, function: Any) -> str | None:
 
 def _object_blueprint(value: Any, kind: Kind) -> Blueprint:
     _refuse_other_kind(None, _everything_in(value), kind)
-    target = _main_object(value) if inspect.ismodule(value) else value
+    target = main_object(value) if inspect.ismodule(value) else value
     is_class = inspect.isclass(target)
     if not (is_class or (callable(target) and kind.arguments)):
         form = f"a class or a function of ({', '.join(kind.arguments)})"
         raise OptsError(f"{kind.with_article} is {form if kind.arguments else 'a class'}")
-    missing = [name for name in kind.required if not hasattr(target, name)]
-    if missing:
-        raise OptsError(f"{kind.with_article} needs the methods {', '.join(missing)}")
-    if kind.name in ("callback", "algorithm"):
-        _check_events(target)
+    if is_class and not is_torchmetrics(target):
+        missing = [name for name in kind.required if not hasattr(target, name)]
+        is_function_like = "__call__" in dir(target) and len(missing) == len(kind.required)
+        if missing and not is_function_like:
+            raise OptsError(f"{kind.with_article} needs the methods {', '.join(missing)}")
+    if kind.name in ("callback", "algorithm") and not hasattr(target, "initialize_object"):
+        check_listener(target)
     if not is_class and inspect.isfunction(target):
         try:
             inspect.signature(target).bind_partial(*kind.arguments)
         except TypeError:
             raise OptsError(f"{kind.with_article} takes ({', '.join(kind.arguments)})") from None
-    signature = read_signature(target, 0 if is_class else len(kind.arguments))
-    return Blueprint({"": Part(target, signature)})
+    supplied = 0 if is_class else len(kind.arguments)
+    if kind.name == "schedule" and _first_parameter(target) == "optimizer":
+        supplied = 1
+    return Blueprint({"": Part(target, read_signature(target, supplied))})
 
 
-def _check_events(listener: type) -> None:
-    handlers = [name for name in dir(listener) if name.startswith("on_")]
-    unknown = [name for name in handlers if name not in EVENTS]
-    if unknown:
-        raise OptsError(*(f"{n} is not an event. {suggest(n, EVENTS, 'Events')}" for n in unknown))
-    if not handlers:
-        raise OptsError(f"has a method for none of the events: {', '.join(EVENTS)}")
+def _first_parameter(target: Any) -> str | None:
+    return next(iter(inspect.signature(target).parameters), None)
 
 
-def _main_object(module: Any) -> Any:
-    """A module stands for what it defines under its own name, or else for its one definition."""
+def main_object(module: Any) -> Any:
+    """A module stands for its `plain`, its options' class, its namesake, or its one definition."""
+    if hasattr(module, "plain"):
+        return module.plain
     defined = {name: value for name, value in _defined_in(module).items() if callable(value)}
     stem = module.__name__.rpartition(".")[2].replace("_", "").lower()
     namesakes = [name for name in defined if name.replace("_", "").lower() == stem]
+    namesakes = [
+        name for name in defined if hasattr(defined[name], "initialize_object")
+    ] or namesakes
     if not namesakes and len(defined) != 1:
         raise OptsError(f"add :NAME to say which is meant of {', '.join(defined) or 'nothing'}")
     return defined[(namesakes or list(defined))[0]]

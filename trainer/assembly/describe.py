@@ -8,12 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from trainer.assembly.built_in import BuiltIn
 from trainer.assembly.catalogue import finder_with
 from trainer.assembly.contracts import read_blueprint
 from trainer.assembly.kinds import KINDS, METHOD_PARAMETERS
 from trainer.assembly.lookup import kinds_of
-from trainer.assembly.maps import Entry, find_entry
+from trainer.assembly.maps import Entry
 from trainer.assembly.presets import read_preset
 from trainer.assembly.resolve import resolve
 from trainer.base import BaseTrainer
@@ -45,20 +44,20 @@ class Explanation:
 def describe(name: str, map_references: Sequence[str] = ()) -> Description:
     finder = finder_with(map_references)
     found = finder.find(name, Source.command_line())
-    entry = find_entry(found.reference.target, finder.maps)
-    if entry is None or not isinstance(entry.value, BuiltIn):
+    entry = found.entry
+    if entry is None or found.reference.attribute is not None:
         entry = Entry(name, found.value, "")
     kinds = kinds_of(entry)
     if not kinds and not callable(found.value):
         raise OptsError(f"{name!r} defines no stage. To see a class or function in it, add :NAME")
     # Of anything else that can be called, every parameter is shown, as for a model's factory.
-    blueprints = [read_blueprint(found.value, k, BaseTrainer) for k in kinds or [KINDS["model"]]]
+    blueprints = [read_blueprint(found, k, BaseTrainer) for k in kinds or [KINDS["model"]]]
     options = [_row(option) for each in blueprints for option in each.options().values()]
     if any(blueprint.takes_rest for blueprint in blueprints):
         options.append(("...", "any other option", ""))
     short_name, presets = found.reference.short_name, finder.presets(found)
     if found.reference.preset is not None:
-        read_preset(short_name, found.reference.preset, presets)
+        finder.preset(found)
     return Description(
         kind=", ".join(kind.name for kind in kinds),
         docstring=inspect.cleandoc(found.value.__doc__ or ""),

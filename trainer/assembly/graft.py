@@ -2,7 +2,7 @@
 
 import functools
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from trainer.assembly.checksums import source_checksums
@@ -18,12 +18,6 @@ from trainer.opts.load import OptsLike, load_opts
 from trainer.opts.tree import Node
 
 Base = TypeVar("Base")
-
-
-def get_trainer(opts: OptsLike, overrides: Sequence[str] = ()) -> BaseTrainer:
-    """A trainer, ready to `run()`. `overrides` are `key=value`, as on the command line."""
-    trainer: BaseTrainer = graft(resolve(load_opts(opts, overrides)))()
-    return trainer
 
 
 def constructTrainerClass(base: type[Base], opts: OptsLike) -> type[Base]:

@@ -32,12 +32,14 @@ def pack_job(resolution: Resolution, trainer_class: type, run_arguments: dict[st
         _refuse_patches(resolution, trainer_class)
     is_named = opts[TRAINER_KEY] != "base"
     start = (None if is_named else resolution.base) if is_assembled else trainer_class
-    entries = {}
-    for found in resolution.found:
-        name = found.reference.target
-        entry, registered = find_entry(name, resolution.finder.maps), find_entry(name)
-        if entry and entry == registered and not isinstance(entry.value, BuiltIn):
-            entries[name] = _packed(entry.value, f"the module {name!r}")
+    entries = [
+        _packed(entry, f"the module {entry.name!r}")
+        for entry in (found.entry for found in resolution.found)
+        # The ranks find the others by themselves.
+        if entry
+        and entry == find_entry(entry.name, (), entry.kind)
+        and not isinstance(entry.value, BuiltIn)
+    ]
     return pickle.dumps(
         {
             "path": [entry or str(Path.cwd()) for entry in sys.path],

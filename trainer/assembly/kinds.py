@@ -68,10 +68,16 @@ KINDS: dict[str, Kind] = {
         Kind("output", "outputs", True, ("assembleAllOutputs",), _OUTPUT_HOOKS),
         Kind("override", "overrides", True),
         Kind("schedule", "schedules", arguments=("progress",)),
-        Kind("meter", "meters", required=("update", "merge", "compute")),
+        Kind(
+            "meter",
+            "meters",
+            required=("update", "merge", "compute"),
+            arguments=("prediction", "target"),
+        ),
         Kind("loss", "losses", arguments=("prediction", "target")),
         Kind("collator", "collators", arguments=("samples",)),
         Kind("algorithm", "algorithms"),
         Kind("callback", "callbacks"),
+        Kind("trainer", "trainers", arguments=("config",)),
     )
 }

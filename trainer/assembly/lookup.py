@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from trainer.assembly.built_in import BuiltIn
 from trainer.assembly.importing import ImportScope
 from trainer.assembly.kinds import KINDS, METHOD_PARAMETERS, Kind
 from trainer.assembly.maps import Entry, ModuleMap, all_entries, find_entry, map_folders, members
-from trainer.assembly.presets import find_presets
+from trainer.assembly.presets import find_presets, read_preset
 from trainer.errors import OptsError, suggest
 from trainer.opts.reference import Reference
-from trainer.opts.tree import Source
+from trainer.opts.tree import Node, Source
 
 
 @dataclass(frozen=True)
@@ -22,13 +21,19 @@ class Found:
     value: Any
     #: The folder that had to be put on the import path to find it, if any.
     import_folder: Path | None = None
+    #: The map's entry that the reference begins with.
+    entry: Entry | None = None
+
+    @property
+    def extras(self) -> Mapping[str, Any]:
+        return self.entry.extras if self.entry and self.reference.attribute is None else {}
 
 
 class Finder:
     """Looks references up for one assembly, whose own maps come before the registered ones."""
 
-    def __init__(self) -> None:
-        self.imports = ImportScope()
+    def __init__(self, imports: ImportScope | None = None) -> None:
+        self.imports = imports or ImportScope()
         self.maps: list[ModuleMap] = []
 
     def add_map(self, text: str, source: Source) -> Found:
@@ -40,24 +45,34 @@ class Finder:
 
     def find(self, text: str, source: Source, kind: Kind | None = None) -> Found:
         reference = Reference.parse(text, source)
-        entry = None if reference.is_file else find_entry(reference.target, self.maps)
+        wanted = kind.name if kind else None
+        entry = None if reference.is_file else find_entry(reference.target, self.maps, wanted)
         if entry is None:
             if not (reference.is_file or reference.attribute or "." in reference.target):
                 raise OptsError(self._unknown(reference.target, kind))
             return self._import(reference, source)
-        if isinstance(entry.value, BuiltIn) and kind not in (None, entry.value.kind):
-            assert kind is not None
+        if kind is not None and entry.kind is not None and entry.kind != kind.name:
             raise OptsError(
-                f"{entry.name!r} is {entry.value.kind.with_article}, not {kind.with_article}. "
+                f"{entry.name!r} is {KINDS[entry.kind].with_article}, not {kind.with_article}. "
                 f"Available: {', '.join(self._names(kind)) or 'none'}."
             )
-        return Found(reference, _attribute(entry.load(), reference))
+        return Found(reference, _attribute(entry.load(), reference), entry=entry)
 
     def presets(self, found: Found) -> dict[str, Path]:
         folders = map_folders(self.maps)
         if file := defining_file(found.value):
             folders.append(file.parent)
         return find_presets(found.reference.short_name, folders)
+
+    def preset(self, found: Found) -> Node:
+        """The options of the preset that its reference names: a file's, or the component's own."""
+        name, preset = found.reference.short_name, found.reference.preset or ""
+        presets, value = self.presets(found), found.value
+        candidates = _classes_of(value) if inspect.ismodule(value) else [value]
+        readers = [each.read_preset for each in candidates if hasattr(each, "read_preset")]
+        if readers and preset not in presets:
+            return Node.of(readers[0](preset), Source(f"preset {name}/{preset}"))
+        return read_preset(name, preset, presets)
 
     def _import(self, reference: Reference, source: Source) -> Found:
         if reference.is_file:
@@ -83,8 +98,8 @@ class Finder:
 def kinds_of(entry: Entry) -> list[Kind]:
     """The kinds that an entry evidently is. A plain function could be any, and gives none."""
     value = entry.value
-    if isinstance(value, BuiltIn):
-        return [value.kind]
+    if entry.kind is not None:
+        return [KINDS[entry.kind]]
     offers = value.__contains__ if isinstance(value, Mapping) else lambda name: hasattr(value, name)
     kinds = [kind for kind in KINDS.values() if kind.required and all(map(offers, kind.required))]
     other = adapted_kind(value)
@@ -99,6 +114,10 @@ def adapted_kind(value: Any) -> Kind | None:
         return None
     ancestors = {ancestor.__name__ for ancestor in value.__mro__}
     for ancestor, kind in (
+        ("AlgorithmHparams", "algorithm"),
+        ("Algorithm", "algorithm"),
+        ("LRScheduler", "schedule"),
+        ("Metric", "meter"),
         ("_Loss", "loss"),
         ("Module", "model"),
         ("Optimizer", "optimizer"),
@@ -107,6 +126,11 @@ def adapted_kind(value: Any) -> Kind | None:
         if ancestor in ancestors:
             return KINDS[kind]
     return None
+
+
+def _classes_of(module: Any) -> list[type]:
+    classes = filter(inspect.isclass, vars(module).values())
+    return [cls for cls in classes if cls.__module__ == module.__name__]
 
 
 def defining_file(value: Any) -> Path | None:

@@ -1,14 +1,15 @@
-"""The store of entries: the registered module maps, then the built-in one."""
+"""The store of entries: the registered maps, the decorators', packages', then the built-in one."""
 
 import inspect
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
 from trainer.assembly.built_in import BuiltIn, built_in_map
+from trainer.assembly.plugins import plugin_maps
 
 ModuleMap = ModuleType | Mapping[str, Any]
 
@@ -24,9 +25,35 @@ class Entry:
     name: str
     value: Any
     map_label: str
+    #: Known where the map says so; otherwise the opts' use of it decides.
+    kind: str | None = None
+    #: What its door recorded besides.
+    extras: Mapping[str, Any] = field(default_factory=dict)
 
     def load(self) -> Any:
         return self.value.load() if isinstance(self.value, BuiltIn) else self.value
+
+
+class KindedMap(Mapping[str, Any]):
+    """A map that knows each entry's kind, so that two kinds can each have the same name."""
+
+    def __init__(self, entries: Iterable[Entry] = ()) -> None:
+        self.entries = {(entry.kind, entry.name): entry for entry in entries}
+
+    def __getitem__(self, name: str) -> Any:
+        return {entry.name: entry.value for entry in self.entries.values()}[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(dict.fromkeys(name for _, name in self.entries))
+
+    def __len__(self) -> int:
+        return len(list(iter(self)))
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+
+#: What the decorators of the global registry have registered.
+DECORATED = KindedMap()
 
 
 def registerModuleMap(module_map: ModuleMap) -> None:
@@ -42,7 +69,7 @@ def registerModuleMap(module_map: ModuleMap) -> None:
     def is_run_again(known: ModuleMap, name: str, old: Any) -> bool:
         earlier_code, earlier_map = _registered_by.get((namespace, name), (code, None))
         is_same_cell = earlier_map is known and earlier_code is not code
-        return name in new and (is_same_cell or _is_same_definition(old, new[name]))
+        return name in new and (is_same_cell or is_same_definition(old, new[name]))
 
     for position, known in enumerate(MODULE_MAPS):
         entries = members(known)
@@ -75,23 +102,40 @@ def getClassFromModule(module_name: str, class_name: str) -> Any:
     return module[class_name] if isinstance(module, Mapping) else getattr(module, class_name)
 
 
-def find_entry(name: str, local_maps: Sequence[ModuleMap] = ()) -> Entry | None:
-    return next((entry for entry in all_entries(local_maps) if entry.name == name), None)
+def find_entry(
+    name: str, local_maps: Sequence[ModuleMap] = (), kind: str | None = None
+) -> Entry | None:
+    """The first of that name that may be of `kind`, or else the first of any other kind."""
+    other = None
+    for entry in all_entries(local_maps):
+        if entry.name == name:
+            if kind is None or entry.kind in (None, kind):
+                return entry
+            other = other or entry
+    return other
 
 
 def all_entries(local_maps: Sequence[ModuleMap] = ()) -> Iterator[Entry]:
     """Every entry in the order of search, shadowed ones included."""
-    for module_map in (*local_maps, *MODULE_MAPS):
+    for module_map in _maps(local_maps):
+        if isinstance(module_map, KindedMap):
+            yield from list(module_map.entries.values())
+            continue
         label = getattr(module_map, "__file__", None) or getattr(module_map, "__name__", "a dict")
         for name, value in members(module_map).items():
             yield Entry(name, value, label)
     for name, value in built_in_map().items():
-        yield Entry(name, value, "built-in")
+        yield Entry(name, value, "built-in", value.kind.name)
 
 
 def map_folders(local_maps: Sequence[ModuleMap] = ()) -> list[Path]:
-    files = (getattr(module_map, "__file__", None) for module_map in (*local_maps, *MODULE_MAPS))
+    files = (getattr(module_map, "__file__", None) for module_map in _maps(local_maps))
     return [Path(file).parent for file in files if file]
+
+
+def _maps(local_maps: Sequence[ModuleMap]) -> Iterator[ModuleMap]:
+    yield from (*local_maps, *MODULE_MAPS, DECORATED)
+    yield from plugin_maps().values()
 
 
 def members(holder: Any) -> dict[str, Any]:
@@ -102,7 +146,7 @@ def members(holder: Any) -> dict[str, Any]:
     return {name: getattr(holder, name) for name in names if not name.startswith("_")}
 
 
-def _is_same_definition(old: Any, new: Any) -> bool:
+def is_same_definition(old: Any, new: Any) -> bool:
     if old is new or not (inspect.isclass(old) or inspect.isfunction(old)):
         return False
     is_same_name = all(

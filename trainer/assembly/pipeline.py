@@ -13,7 +13,6 @@ from trainer.assembly.blueprint import Blueprint
 from trainer.assembly.contracts import read_blueprint
 from trainer.assembly.kinds import KINDS, Kind
 from trainer.assembly.lookup import Finder, Found
-from trainer.assembly.presets import read_preset
 from trainer.errors import OptsError, suggest
 from trainer.opts.component import Component, ReferenceOption
 from trainer.opts.interpolate import interpolate
@@ -50,9 +49,9 @@ class Slot:
 class Pipeline:
     """Works on one opts tree in place, and gathers its problems rather than stop at the first."""
 
-    def __init__(self, root: Node) -> None:
+    def __init__(self, root: Node, finder: Finder | None = None) -> None:
         self.root = root
-        self.finder = Finder()
+        self.finder = finder or Finder()
         self.problems: list[str] = []
         self.found: list[Found] = []
 
@@ -82,7 +81,7 @@ class Pipeline:
                 with self.gathering(
                     f"{where(path, name.source)}: {found.reference.short_name!r}: "
                 ):
-                    slot = Slot(path, name, found, read_blueprint(found.value, kind, base))
+                    slot = Slot(path, name, found, read_blueprint(found, kind, base))
                     slot.blueprint.options()
                     with self.gathering(f"{where(path, name.source)}: "):
                         self._apply_preset(slot, node)
@@ -151,10 +150,8 @@ class Pipeline:
         return name
 
     def _apply_preset(self, slot: Slot, node: Node) -> None:
-        reference = slot.found.reference
-        if reference.preset is not None:
-            presets = self.finder.presets(slot.found)
-            preset = read_preset(reference.short_name, reference.preset, presets)
+        if slot.found.reference.preset is not None:
+            preset = self.finder.preset(slot.found)
             for key, item in node.children():
                 if item.predates_preset and key in preset.value:
                     del node.value[key]

@@ -9,7 +9,7 @@ from trainer.assembly.contracts import has_own
 from trainer.assembly.kinds import KINDS
 from trainer.assembly.lookup import Finder, Found
 from trainer.assembly.pipeline import Pipeline, Slot
-from trainer.assembly.rules import broken_rules
+from trainer.assembly.rules import broken_rules, unwatchable_metrics
 from trainer.base import BaseTrainer
 from trainer.errors import OptsError, suggest
 from trainer.opts.interpolate import interpolate
@@ -65,6 +65,7 @@ def resolve(tree: Node, base: type = BaseTrainer, must_train: bool = True) -> Re
     settings = _validate_settings(pipeline)
     if must_train:
         pipeline.problems += broken_rules(tree, base, stages, settings)
+        pipeline.problems += unwatchable_metrics([*stages.values(), *lists["callback"]], settings)
     pipeline.raise_problems()
     assert settings is not None
     paths = tree.value["import_paths"].value
@@ -72,6 +73,19 @@ def resolve(tree: Node, base: type = BaseTrainer, must_train: bool = True) -> Re
         if folder not in [node.value for node in paths]:
             paths.append(Node(folder, Source("beside the opts")))
     return Resolution(tree, base, settings, stages, lists, pipeline.finder, pipeline.found)
+
+
+def find_trainer(tree: Node) -> Found | None:
+    """What `_trainer_` names, unless that is the usual base. `tree` may be any kind of config."""
+    node = tree.find((TRAINER_KEY,))
+    if node is None or node.value == "base":
+        return None
+    pipeline = Pipeline(tree)
+    own = {key: _TOP_OPTIONS[key] for key in ("import_paths", "module_maps")}
+    pipeline.fill_defaults(own, pipeline.root.value)
+    found = _find_trainer(pipeline)
+    pipeline.raise_problems()
+    return found
 
 
 def resolve_override(tree: Node, base: type) -> Slot | None:
@@ -120,6 +134,18 @@ def _drop_unknown_keys(
 
 def _prepare_imports(pipeline: Pipeline, base: type) -> type:
     """Load the opts' own maps, and give the class to assemble on."""
+    found = _find_trainer(pipeline)
+    if found is None:
+        return base
+    named, source = found.value, pipeline.root.value[TRAINER_KEY].source
+    if inspect.isclass(named) and (issubclass(named, base) or issubclass(base, named)):
+        return named if issubclass(named, base) else base
+    problem = f"{found.reference.short_name!r} is no subclass of {base.__name__}"
+    pipeline.problems.append(f"{where((TRAINER_KEY,), source)}: {problem}")
+    return base
+
+
+def _find_trainer(pipeline: Pipeline) -> Found | None:
     top, finder = pipeline.root.value, pipeline.finder
     for key in ("import_paths", "module_maps"):
         if top[key].is_none:
@@ -137,15 +163,13 @@ def _prepare_imports(pipeline: Pipeline, base: type) -> type:
     node = top[TRAINER_KEY]
     with pipeline.gathering():
         if _top_value(pipeline, TRAINER_KEY) == "base":
-            return base
+            return None
         with pipeline.gathering(f"{where((TRAINER_KEY,), node.source)}: "):
-            found = finder.find(node.value, node.source)
+            found = finder.find(node.value, node.source, KINDS["trainer"])
             pipeline.found.append(found)
-            node.value, named = str(found.reference), found.value
-            if inspect.isclass(named) and (issubclass(named, base) or issubclass(base, named)):
-                return named if issubclass(named, base) else base
-            raise OptsError(f"{found.reference.short_name!r} is no subclass of {base.__name__}")
-    return base
+            node.value = str(found.reference)
+            return found
+    return None
 
 
 def _top_value(pipeline: Pipeline, key: str) -> Any:

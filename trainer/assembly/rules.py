@@ -1,12 +1,16 @@
 """The rules that span several keys of the opts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from trainer.assembly.contracts import has_own, stray_hooks
 from trainer.assembly.kinds import KINDS
 from trainer.assembly.pipeline import Slot
 from trainer.opts.settings import STAGE_PATHS, Settings
 from trainer.opts.tree import Node, dotted
+
+_NO_VAL_SPLIT = (
+    "there is no val split: set input.val to a fraction or to true, or name another metric"
+)
 
 
 def broken_rules(
@@ -43,7 +47,13 @@ def broken_rules(
     if best and "loss" not in best.metric and tree.find(("output", "best", "mode")) is None:
         yield f"output.best needs a mode: whether the min or the max of {best.metric} is best"
     if settings and best and best.metric.startswith("val_") and not settings.input.val:
-        yield (
-            f"output.best watches {best.metric}, and there is no val split: set input.val to a "
-            "fraction or to true, or name another metric"
-        )
+        yield f"output.best watches {best.metric}, and {_NO_VAL_SPLIT}"
+
+
+def unwatchable_metrics(slots: Iterable[Slot | None], settings: Settings | None) -> Iterator[str]:
+    """A component whose option `metric` is a val metric needs a val split."""
+    for slot in filter(None, slots) if settings and not settings.input.val else ():
+        metric = slot.keywords.get("", {}).get("metric")
+        if isinstance(metric, str) and metric.startswith("val_"):
+            yield f"{slot.place} watches {metric}, and {_NO_VAL_SPLIT}"
+        yield from unwatchable_metrics(slot.nested.values(), settings)

@@ -36,7 +36,7 @@ def format_metrics(metrics: dict[str, Any]) -> str:
     return "  ".join(f"{name} {value:.5g}" for name, value in numbers.items())
 
 
-def show_result(result: Any, folder: Path) -> None:
+def show_result(result: Any, folder: Path | None) -> None:
     entries = dict(result) if isinstance(result, dict) else {"result": result}
     metrics = entries.pop("metrics") if isinstance(entries.get("metrics"), dict) else {}
     texts = {
@@ -44,10 +44,10 @@ def show_result(result: Any, folder: Path) -> None:
     }
     for name, text in texts.items():
         print(f"\n{name}:\n{text}")
-    if isinstance(entries.get("report"), str):
+    if folder and isinstance(entries.get("report"), str):
         entries["report"] = folder / entries["report"]
     print()
-    rows = {**metrics, **entries, "folder": folder}
+    rows = {**metrics, **entries, **({"folder": folder} if folder else {})}
     for name, value in rows.items():
         shown = f"{value:.5g}" if isinstance(value, float) else str(value)
         print(

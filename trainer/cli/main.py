@@ -57,12 +57,19 @@ def run(opts: str, overrides: tuple[str, ...], fresh: bool, accept_changed_code:
 
     Exit status: 0 finished, 1 failed, 2 refused, 75 stopped by a signal with a checkpoint saved.
     """
-    from trainer.assembly.graft import get_trainer
+    from trainer.assembly.doors.trainers import get_trainer
+    from trainer.base import BaseTrainer
     from trainer.cli.display import show_log, show_result
     from trainer.cli.progress import ProgressDisplay
 
     show_log()
     trainer = get_trainer(opts, overrides)
+    if not isinstance(trainer, BaseTrainer):
+        if fresh or accept_changed_code:
+            raise click.UsageError("this trainer has no run folder, so it takes neither flag")
+        if (result := trainer.run()) is not None:
+            show_result(result, None)
+        return
     with ProgressDisplay() as progress:
         result = trainer.run(
             fresh=fresh, accept_changed_code=accept_changed_code, watchers=[progress]

@@ -56,12 +56,12 @@ def _leave(folder: Path, name: str, outcome: Any) -> None:
 
 def _run(job: dict[str, Any]) -> Any:
     from trainer.assembly.graft import constructTrainerClass
-    from trainer.assembly.maps import MODULE_MAPS
+    from trainer.assembly.maps import MODULE_MAPS, KindedMap
     from trainer.base import BaseTrainer
     from trainer.cli.display import show_log
 
     cls = pickle.loads(job["class"]) or BaseTrainer
-    MODULE_MAPS.insert(0, {name: pickle.loads(entry) for name, entry in job["entries"].items()})
+    MODULE_MAPS.insert(0, KindedMap([pickle.loads(entry) for entry in job["entries"]]))
     arguments = pickle.loads(job["arguments"])
     show_log(logging.INFO if arguments["watchers"] else logging.WARNING)
     if job["is_assembled"]:

@@ -30,6 +30,9 @@ class Dealer:
     def rank_size(self, total: int, rank: int) -> int:
         return total // self.world_size + (rank < total % self.world_size)
 
+    def rank_start(self, total: int) -> int:
+        return self.rank * (total // self.world_size) + min(self.rank, total % self.world_size)
+
     def deal(self, total: int) -> tuple[list[slice], list[int]]:
         """This rank's micro-batches, as slices of a global batch of `total`, and their sizes."""
         return _deal(self, total)
@@ -47,5 +50,5 @@ class Dealer:
 
 @functools.lru_cache(maxsize=64)
 def _deal(dealer: Dealer, total: int) -> tuple[list[slice], list[int]]:
-    start = dealer.rank * (total // dealer.world_size) + min(dealer.rank, total % dealer.world_size)
-    return dealer.cut(start, dealer.rank_size(total, dealer.rank), dealer.rank_size(total, 0))
+    sizes = dealer.rank_size(total, dealer.rank), dealer.rank_size(total, 0)
+    return dealer.cut(dealer.rank_start(total), *sizes)

@@ -11,6 +11,7 @@ from torch import nn
 from trainer.distributed.ranks import Ranks
 from trainer.engine.feed import Feed
 from trainer.engine.gradients import Gradients
+from trainer.engine.meters import as_meter
 from trainer.engine.seeding import derive_seed, save_random_state, seed_generators
 from trainer.engine.tally import Tally, read_outputs, weight_of
 from trainer.errors import DataError, OptsError, TrainingError
@@ -34,7 +35,7 @@ class Evaluator:
     ) -> dict[str, Any]:
         """The split's metrics, the same on every rank. `check_in` is called between batches."""
         tally, device, samples = Tally(), feed.builder.device, 0
-        meters = {label: meter.build() for label, meter in self._meters.items()}
+        meters = {label: as_meter(meter.build()) for label, meter in self._meters.items()}
         has_data = False
         with evaluating(self._model, device), closing(feed.epoch(0)) as shares:
             for share in shares:

@@ -31,6 +31,10 @@ class Gradients:
         self.parameters: list[Tensor] = list(strategy.model.parameters())
         #: Whether the batch in hand only keeps this rank in step with the others.
         self.is_filler = False
+        #: How many of this rank's samples of the step come before the batch in hand.
+        self.offset = 0
+        #: The norm of the gradient that was computed last.
+        self.norm: Number = 0.0
 
     def compute(
         self, forward: Callable[[Any], Any], share: Share, step: int, only: list[Tensor] | None
@@ -43,6 +47,7 @@ class Gradients:
         if step == 0 and all(parameter.grad is None for parameter in self.parameters):
             raise TrainingError("the loss depends on no trainable parameter of the model")
         self.health.note(step, loss, norm, weight)
+        self.norm = norm
         return tally, loss
 
     def _attempt_until_finite(
@@ -65,7 +70,7 @@ class Gradients:
     ) -> tuple[Tally, Number, Number, Number]:
         for parameter in self.parameters:
             parameter.grad = None
-        tally, count = Tally(), len(share.batches)
+        tally, count, self.offset = Tally(), len(share.batches), 0
         is_in_one_piece = count == 1 and self._ranks.world_size == 1
         # FSDP's hooks hang on its own copies of the parameters, so its backward pass takes all.
         inputs = None if self._strategy.needs_lockstep else only
@@ -77,6 +82,7 @@ class Gradients:
             # By the samples for now, which keeps it near 1: the weights' sum isn't known yet.
             factor = scale if is_in_one_piece else weight * (scale / share.total)
             self._backward(outputs["loss"], weight, factor, inputs)
+            self.offset += size
         self.is_filler = False
         parameters = self.parameters if only is None else only
         self._strategy.sum_gradients(parameters)

@@ -1,5 +1,7 @@
 """What the core knows of optimizers: that they train this model, and their rate."""
 
+import functools
+import inspect
 from collections.abc import Mapping
 from typing import Any
 
@@ -34,6 +36,12 @@ def adopt(optimizer: Optimizer, model: nn.Module) -> None:
                 )
         if "foreach" in group and len(set(map(is_sharded, group["params"]))) > 1:
             group["foreach"] = False  # Those kernels can't mix shards with replicated scalars.
+
+
+@functools.cache
+def needs_closure(optimizer_class: Any) -> bool:
+    closure = inspect.signature(optimizer_class.step).parameters.get("closure")
+    return closure is not None and closure.default is closure.empty
 
 
 class Rates:

@@ -12,8 +12,13 @@ Length = Annotated[StrictInt, Field(ge=0)] | Annotated[float, Field(ge=0, le=1)]
 
 
 class _Run(Protocol):
+    length_scale: float
+
     @property
     def total_steps(self) -> int | None: ...
+
+    @property
+    def evaluated_step(self) -> int | None: ...
 
 
 @dataclass(frozen=True)
@@ -37,7 +42,7 @@ class Progress:
 
     @property
     def warmup_steps(self) -> int:
-        return self.in_steps(self.warmup)
+        return self.warmup if isinstance(self.warmup, int) else self.in_steps(self.warmup)
 
     @property
     def fraction(self) -> float:
@@ -46,4 +51,7 @@ class Progress:
         return min(1.0, max(0, self.step - self.warmup_steps) / after_warmup)
 
     def in_steps(self, length: Length) -> int:
-        return length if isinstance(length, int) else round(length * self.total_steps)
+        """A number of steps is stretched, if an algorithm has stretched the run."""
+        return round(
+            length * (self.run.length_scale if isinstance(length, int) else self.total_steps)
+        )

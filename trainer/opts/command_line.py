@@ -18,7 +18,7 @@ _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]*(_[0-9]{3})*)")
 _DECIMAL = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
 
-def apply_overrides(tree: Node, overrides: Sequence[str]) -> Node:
+def apply_overrides(tree: Node, overrides: Sequence[str], has_stages: bool = True) -> Node:
     source = Source.command_line()
     if isinstance(overrides, str | Mapping):
         raise OptsError(f'overrides are a list of "key=value" texts, not {overrides!r}')
@@ -26,7 +26,8 @@ def apply_overrides(tree: Node, overrides: Sequence[str]) -> Node:
     if malformed:
         raise OptsError(*(f"{item!r} is not an override: write key=value" for item in malformed))
     pairs = [item.split("=", 1) for item in overrides]
-    assignments = [(_expand_short_name(key), _parse(text, source)) for key, text in pairs]
+    as_path = _expand_short_name if has_stages else lambda key: tuple(key.strip().split("."))
+    assignments = [(as_path(key), _parse(text, source)) for key, text in pairs]
     # A new name drops the old component's options, so names go before the options below them.
     assignments.sort(key=lambda pair: len(pair[0]) - (pair[0][-1] == "name"))
     for path, value in assignments:

@@ -25,18 +25,28 @@ MAX_EXTENDED_FILES = 100
 
 def load_opts(opts: OptsLike, overrides: Sequence[str] = ()) -> Node:
     """All the layers merged: parent files, the opts themselves, then the overrides."""
-    here, run_name = Source("opts", Path.cwd()), None
-    if isinstance(opts, str | os.PathLike):
-        file = _find_file(os.fspath(opts), here)
-        layers, run_name = _layers(_read(file), (file,), []), file.stem
-    else:
-        layers = _layers(Node.of(_as_mapping(opts), here), (), [])
+    layers, run_name = _all_layers(opts)
     tree = apply_overrides(functools.reduce(merge, layers), overrides)
     output = tree.value.setdefault("output", Node({}, DEFAULT))
     if output.is_mapping and output.value.get("folder", Node(None, DEFAULT)).value is None:
         digest = hashlib.sha256(json.dumps(tree.plain(), sort_keys=True).encode()).hexdigest()
         output.value["folder"] = Node(f"runs/{run_name or digest[:12]}", DEFAULT)
     return tree
+
+
+def load_config(opts: OptsLike, overrides: Sequence[str] = ()) -> Node:
+    """The same for a trainer that isn't assembled: it has no stages, and no run folder."""
+    layers, _ = _all_layers(opts)
+    return apply_overrides(functools.reduce(merge, layers), overrides, has_stages=False)
+
+
+def _all_layers(opts: OptsLike) -> tuple[list[Node], str | None]:
+    """And the file's stem, if there is a file."""
+    here = Source("opts", Path.cwd())
+    if isinstance(opts, str | os.PathLike):
+        file = _find_file(os.fspath(opts), here)
+        return _layers(_read(file), (file,), []), file.stem
+    return _layers(Node.of(_as_mapping(opts), here), (), []), None
 
 
 def _as_mapping(opts: Any) -> Any:

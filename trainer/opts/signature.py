@@ -54,9 +54,9 @@ def read_signature(target: Callable[..., Any], supplied: int = 0) -> Signature:
         or (parameter.kind is parameter.POSITIONAL_OR_KEYWORD and position >= supplied)
     }
     takes_rest = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
-    if _is_record(target):
+    if is_record(target):
         return Signature(_fields(typing.cast(type, target)))
-    if list(options) == ["config"] and _is_record(config := options["config"].annotation):
+    if list(options) == ["config"] and is_record(config := options["config"].annotation):
         return Signature(_fields(config), takes_rest, config)
     return Signature(options, takes_rest)
 
@@ -86,7 +86,7 @@ def _evaluate(annotation: Any, namespace: dict[str, Any]) -> Any:
         return Any
 
 
-def _is_record(annotation: Any) -> bool:
+def is_record(annotation: Any) -> bool:
     """Whether it is a pydantic model, or a dataclass that takes just its fields."""
     if not inspect.isclass(annotation):
         return False

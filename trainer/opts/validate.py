@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from trainer.errors import OptsError, suggest
-from trainer.opts.signature import REQUIRED, Option
+from trainer.opts.signature import REQUIRED, Option, is_record
 from trainer.opts.tree import DEFAULT, KeyPath, Node, dotted, where
 
 _CONFIG = ConfigDict(arbitrary_types_allowed=True, extra="forbid")
@@ -94,12 +94,19 @@ def _parse(annotation: Any, node: Node, path: KeyPath) -> Any:
     failures = []
     for reading in readings:
         try:
-            value = adapter.validate_python((reading,))[0]
+            value = adapter.validate_python((reading,), extra=_extra_keys(annotation))[0]
             # For an `Iterable`, pydantic gives an iterator, which a second reader would find empty.
             return list(value) if isinstance(value, Iterator) else value
         except ValidationError as error:
             failures.append(error)
     raise OptsError(_describe(failures[0], annotation, node, path))
+
+
+def _extra_keys(annotation: Any) -> Any:
+    """A pydantic model would by default drop a misspelt key without a word."""
+    config = getattr(annotation, "model_config", None)
+    is_open = config is not None and config.get("extra") == "allow"
+    return "forbid" if is_record(annotation) and not is_open else None
 
 
 def _describe(failure: ValidationError, annotation: Any, node: Node, path: KeyPath) -> str:

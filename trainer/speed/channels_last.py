@@ -38,7 +38,9 @@ def _regions(module: nn.Module) -> Iterator[nn.Module]:
 
 def _takes_any_layout(module: nn.Module) -> bool:
     """By the class that wrote its `forward`: a parent's promise doesn't cover a child's code."""
-    if module._forward_hooks or module._forward_pre_hooks or _is_narrow_shortcut(module):
+    hooks = (*module._forward_hooks.values(), *module._forward_pre_hooks.values())
+    are_hooks_safe = all(getattr(hook, "supports_channels_last", False) for hook in hooks)
+    if not are_hooks_safe or _is_narrow_shortcut(module):
         return False
     for owner in (module, *type(module).__mro__):
         if "supports_channels_last" in vars(owner):

@@ -28,8 +28,17 @@ _FREE: tuple[KeyPath, ...] = (
 _LENGTH: tuple[KeyPath, ...] = (("epoch_iter", "num_epochs"), ("epoch_iter", "num_steps"))
 
 
-def changed_opts(saved: dict[str, Any], opts: dict[str, Any]) -> list[str]:
+def changed_opts(
+    saved: dict[str, Any], opts: dict[str, Any], watching_callbacks: Sequence[str] = ()
+) -> list[str]:
     """The differences that would change the results, but for the length."""
+
+    def deciding(of: dict[str, Any]) -> dict[str, Any]:
+        kept = [each for each in of["callbacks"] if each and each["name"] not in watching_callbacks]
+        ordered = sorted(filter(None, of["algorithms"]), key=lambda each: each["name"])
+        return {**of, "callbacks": kept, "algorithms": ordered}
+
+    saved, opts = deciding(saved), deciding(opts)
     saved = followed(saved, opts, saved["output"]["folder"], opts["output"]["folder"])
     return differences(saved, opts, _FREE + _LENGTH)
 

@@ -87,4 +87,5 @@ class Journal:
 
 
 def _plain(value: Any) -> Any:
+    value = value() if callable(value) else value
     return value.tolist() if hasattr(value, "tolist") else value

@@ -39,6 +39,7 @@ class Keeper:
         return {
             "model": plainly_named(self.model.state_dict()),
             "optimizers": {name: each.state_dict() for name, each in self._optimizers().items()},
+            "alike": {name: each.state_dict() for name, each in self._alike().items()},
             "loop": {
                 "position": asdict(self.at),
                 "log": log_mark,
@@ -78,6 +79,11 @@ class Keeper:
         return loop["log"]
 
     def restore_weights(self, checkpoint: Checkpoint) -> None:
+        """With what may stand in for them, such as their average."""
+        live = {name: each.state_dict() for name, each in self._alike().items()}
+        for name, saved in checkpoint.read("alike", live, self.device).items():
+            if name in live:
+                self.objects[name].load_state_dict(saved)
         own = self.model.state_dict()
         saved = checkpoint.read("model", plainly_named(own))
         try:
@@ -103,7 +109,12 @@ class Keeper:
     def _optimizers(self) -> dict[str, Optimizer]:
         return {name: each for name, each in self.objects.items() if isinstance(each, Optimizer)}
 
-    def _others(self) -> dict[str, Any]:
+    def _alike(self) -> dict[str, Any]:
+        marked = self.objects.items()
         return {
-            name: each for name, each in self.objects.items() if not isinstance(each, Optimizer)
+            name: each for name, each in marked if getattr(each, "is_alike_on_all_ranks", False)
         }
+
+    def _others(self) -> dict[str, Any]:
+        shared = self._optimizers() | self._alike()
+        return {name: each for name, each in self.objects.items() if name not in shared}

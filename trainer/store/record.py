@@ -22,6 +22,8 @@ class Record:
     format: int = FORMAT
     #: opts.json is a copy of these for the user, who may edit it and run it.
     opts: dict[str, Any] = field(default_factory=dict)
+    #: The callbacks among them that only watch, and so may be changed.
+    watching_callbacks: list[str] = field(default_factory=list)
     data_spec: Any = None
     #: By split, and by the path of each of the user's source files.
     data_checksums: dict[str, str] = field(default_factory=dict)

@@ -38,6 +38,7 @@ class Request:
 
     opts: dict[str, Any]
     source_checksums: dict[str, str]
+    watching_callbacks: list[str]
     world_size: int
     fresh: bool
     accept_changed_code: bool
@@ -78,7 +79,10 @@ class RunFolder:
                 return self._resume(earlier, request)
         opts = _with_global_batch(request, None)
         self._record = Record(
-            opts=opts, source_checksums=request.source_checksums, launches=request.launch_names
+            opts=opts,
+            source_checksums=request.source_checksums,
+            launches=request.launch_names,
+            watching_callbacks=request.watching_callbacks,
         )
         if earlier is not None and self._has_work():
             if (is_restart or not request.fresh) and self._only_repeats(earlier):
@@ -159,7 +163,8 @@ class RunFolder:
     def _resume(self, earlier: Record, request: Request) -> Claim:
         saved = earlier.opts
         opts = _with_global_batch(request, saved["epoch_iter"])
-        if changed := changed_opts(saved, opts):
+        watching = earlier.watching_callbacks + request.watching_callbacks
+        if changed := changed_opts(saved, opts, watching):
             raise self.refusal("other opts", changed + changed_length(saved, opts))
         self._edited = edited = self._edited_since(earlier, request.source_checksums)
         if edited and not request.accept_changed_code:
@@ -170,6 +175,7 @@ class RunFolder:
             raise self.refusal("another length, and no checkpoint to go on from", length_changes)
         self._record = copy.deepcopy(earlier)
         self._record.opts, self._record.source_checksums = opts, request.source_checksums
+        self._record.watching_callbacks = request.watching_callbacks
         self._record.launches = sorted({*earlier.launches, *request.launch_names})
         result = None if length_changes else read_result(self.path)
         if result is not None:

@@ -70,10 +70,10 @@ def read_weights(path: Path) -> dict[str, Any]:
         ) from None
 
 
-def load_weights(model: nn.Module, path: Path) -> None:
+def load_weights(model: nn.Module, state: dict[str, Any], path: Path) -> None:
     """Strictly, except that a tied weight may be stored under just one of its names."""
     own = model.state_dict(keep_vars=True)
-    state = named_like(own, read_weights(path))
+    state = named_like(own, state)
     stored = {id(own[name]): value for name, value in state.items() if name in own}
     for name, value in own.items():
         if id(value) in stored:

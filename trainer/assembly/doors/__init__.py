@@ -1,0 +1,1 @@
+"""Other ways into the one store of entries, for people with the habits of other trainers."""

@@ -1,0 +1,185 @@
+"""`@registry.model("name")`, `registry.get_model("name")` and `registry.list_models()`."""
+
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+from trainer.assembly.built_in import BuiltIn
+from trainer.assembly.kinds import KINDS
+from trainer.assembly.lookup import kinds_of
+from trainer.assembly.maps import (
+    DECORATED,
+    Entry,
+    KindedMap,
+    all_entries,
+    is_same_definition,
+)
+from trainer.errors import OptsError, suggest
+
+T = TypeVar("T")
+
+#: The kind of component behind each door.
+DOORS = {
+    "optimizer": "optimizer",
+    "scheduler": "schedule",
+    "dataset": "input",
+    "model": "model",
+    "data_collator": "collator",
+    "loss_function": "loss",
+    "metric": "meter",
+    "callback": "callback",
+    "algorithm": "algorithm",
+    "trainer_module": "trainer",
+}
+
+
+def get_object(
+    mapping: Mapping[str, T], name: str, kind: str, list_fn: Callable[[], Iterable[str]]
+) -> T:
+    """`mapping[name]`, or a ValueError with the kind, the nearest name and those available."""
+    if name not in mapping:
+        raise OptsError(f"unknown {kind} {name!r}. {suggest(str(name), list_fn())}")
+    return mapping[name]
+
+
+def _door(door: str) -> tuple[Callable[..., Any], Callable[..., Any], Callable[..., list[str]]]:
+    def register(self: "ComponentRegistry", name: str) -> Callable[[T], T]:
+        """A decorator that registers an object under `name`, and returns it unchanged."""
+        return self.registering(door, name)
+
+    def get(self: "ComponentRegistry", name: str) -> Any:
+        """The object of that name."""
+        return plain_object(self.entry(door, name))
+
+    def names(self: "ComponentRegistry") -> list[str]:
+        """The names of this kind."""
+        return list(self.entries_of(door))
+
+    return register, get, names
+
+
+class ComponentRegistry(KindedMap):
+    """A module map that is filled by decorators. Pass a new one to `registerModuleMap`."""
+
+    optimizer, get_optimizer, list_optimizers = _door("optimizer")
+    scheduler, get_scheduler, list_schedulers = _door("scheduler")
+    dataset, get_dataset, list_datasets = _door("dataset")
+    model, get_model, list_models = _door("model")
+    data_collator, get_data_collator, list_data_collators = _door("data_collator")
+    loss_function, get_loss_function, list_loss_functions = _door("loss_function")
+    metric, get_metric, list_metrics = _door("metric")
+    callback, get_callback, list_callbacks = _door("callback")
+    algorithm, get_algorithm, list_algorithms = _door("algorithm")
+
+    def trainer_module(
+        self,
+        name: str,
+        args_cls: type | None = None,
+        required_kwargs: Mapping[str, Any] | None = None,
+    ) -> Callable[[T], T]:
+        extras = {"args_cls": args_cls, "required_kwargs": dict(required_kwargs or {})}
+        return self.registering("trainer_module", name, **extras)
+
+    def get_trainer_module(self, name: str) -> dict[str, Any]:
+        entry = self.entry("trainer_module", name)
+        return {
+            "trainer_cls": plain_object(entry),
+            "args_cls": entry.extras.get("args_cls"),
+            "required_kwargs": dict(entry.extras.get("required_kwargs", {})),
+        }
+
+    def list_trainer_modules(self) -> list[str]:
+        return list(self.entries_of("trainer_module"))
+
+    def registering(self, door: str, name: str, **extras: Any) -> Callable[[T], T]:
+        if not isinstance(name, str):
+            raise TypeError(f'the decorator takes a name: @registry.{door}("name")')
+        if not name or name != name.strip() or set(name) & set("/:") or name.endswith(".py"):
+            raise OptsError(f"opts couldn't name {name!r}, which would read as a preset or a file")
+
+        def register(value: T) -> T:
+            old = self.entries.get((DOORS[door], name))
+            if old and old.value is not value and not is_same_definition(old.value, value):
+                raise OptsError(f"the {door} {name!r} is already registered, as {old.value!r}")
+            self.entries[DOORS[door], name] = Entry(name, value, "a registry", DOORS[door], extras)
+            return value
+
+        return register
+
+    def entry(self, door: str, name: str) -> Entry:
+        entries = self.entries_of(door)
+        return get_object(entries, name, door, entries.keys)
+
+    def entries_of(self, door: str) -> dict[str, Entry]:
+        found: dict[str, Entry] = {}
+        for entry in self._searched():
+            if KINDS[DOORS[door]] in kinds_of(entry):
+                found.setdefault(entry.name, entry)
+        return found
+
+    def _searched(self) -> Iterable[Entry]:
+        return self.entries.values()
+
+
+class _GlobalRegistry(ComponentRegistry):
+    """It is always searched, and finds whatever opts could name, built-ins included."""
+
+    def __init__(self) -> None:
+        self.entries = DECORATED.entries
+
+    def _searched(self) -> Iterable[Entry]:
+        return all_entries()
+
+    def entries_of(self, door: str) -> dict[str, Entry]:
+        if door != "trainer_module":
+            return super().entries_of(door)
+        from trainer.base import BaseTrainer
+
+        return {**super().entries_of(door), "base": Entry("base", BaseTrainer, "built-in")}
+
+    def __reduce__(self) -> str:
+        return "registry"
+
+
+registry: ComponentRegistry = _GlobalRegistry()
+
+
+def plain_object(entry: Entry) -> Any:
+    """What was registered; for a built-in, the class or function that its module stands for."""
+    if not isinstance(entry.value, BuiltIn):
+        return entry.value
+    from trainer.assembly.contracts import main_object  # It imports torch.
+
+    module = entry.load()
+    if entry.value.kind.name == "optimizer":
+        return _optimizer_maker(module.gen_optimizer_fun)
+    if entry.value.kind.name == "input":
+        return _dataset_maker(module)
+    return main_object(module)
+
+
+@functools.cache
+def _dataset_maker(module: Any) -> Callable[..., Any]:
+    from trainer.assembly.doors.options import bound
+
+    def make(dataset_name: Any, split: str, seed: int = 42, **options: Any) -> Any:
+        """The built-in data sets are the same for any seed."""
+        if split not in ("train", "val", "test"):
+            raise OptsError(f"unknown split {split!r}. {suggest(split, ('train', 'val', 'test'))}")
+        named = {module.dataset_name_option: dataset_name} if dataset_name else {}
+        keywords = bound("input", module.__name__, {**named, **options}).keywords
+        return module.get_input_dataset(None, split, **keywords["get_input_dataset"])
+
+    return make
+
+
+@functools.cache
+def _optimizer_maker(stage: Callable[..., Any]) -> Callable[..., Any]:
+    from torch import nn
+
+    def make(model: Any, **options: Any) -> Any:
+        """Takes a model, or its parameters."""
+        is_model = isinstance(model, nn.Module)
+        return stage(None, model if is_model else nn.ParameterList(model), **options)
+
+    return make

@@ -1,0 +1,82 @@
+"""Optimizers made by `factory(model, config)`, whose options are in `config.optimizer`."""
+
+import enum
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from trainer.assembly.built_in import built_in_map
+from trainer.assembly.contracts import read_blueprint
+from trainer.assembly.doors.decorators import registry
+from trainer.assembly.doors.options import bound
+from trainer.assembly.kinds import KINDS
+from trainer.assembly.lookup import Found
+from trainer.assembly.maps import Entry
+from trainer.errors import OptsError
+from trainer.opts.reference import Reference
+
+Factory = TypeVar("Factory", bound=Callable[..., Any])
+
+
+def register_optimizer(name: str | enum.Enum) -> Callable[[Factory], Factory]:
+    """A decorator for `factory(model, config)`."""
+    return registry.registering("optimizer", _text(name), takes_config=True)
+
+
+def get_optimizer(model: Any, config: Any) -> Any:
+    """The optimizer that `config.optimizer.optimizer_type` names."""
+    name = _text(_read(_read(config, "optimizer"), "optimizer_type"))
+    return _factory(registry.entry("optimizer", name.partition("/")[0]), name)(model, config)
+
+
+def get_registered_optimizers() -> dict[str, Callable[[Any, Any], Any]]:
+    entries = registry.entries_of("optimizer")
+    return {name: _factory(entry, name) for name, entry in entries.items()}
+
+
+def register_builtin_optimizers() -> None:
+    """Import the built-in optimizers now, rather than when each is first named."""
+    for built_in in built_in_map().values():
+        if built_in.kind.name == "optimizer":
+            built_in.load()
+
+
+class _FromConfig:
+    """A factory for an optimizer that came through any other door."""
+
+    def __init__(self, entry: Entry, name: str) -> None:
+        self._entry, self._name = entry, name
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _FromConfig) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash(self._name)
+
+    def __call__(self, model: Any, config: Any) -> Any:
+        section = _read(config, "optimizer")
+        found = Found(Reference(self._entry.name), self._entry.load())
+        known = read_blueprint(found, KINDS["optimizer"], object).options()
+        # One config often has the options of several optimizers, so the others' are passed over.
+        given = {name: _read(section, name, None) for name in known}
+        if "lr" in known and (rate := _read(section, "learning_rate", None)) is not None:
+            given["lr"] = rate
+        slot = bound("optimizer", self._name, {k: v for k, v in given.items() if v is not None})
+        ((name, part),) = slot.blueprint.parts.items()
+        return part.target(None, model, **slot.keywords[name])
+
+
+def _factory(entry: Entry, name: str) -> Callable[[Any, Any], Any]:
+    return entry.value if entry.extras.get("takes_config") else _FromConfig(entry, name)
+
+
+def _read(holder: Any, key: str, *default: Any) -> Any:
+    value = holder.get(key) if isinstance(holder, Mapping) else getattr(holder, key, None)
+    if value is None and not default:
+        raise OptsError(f"the config has no {key}; config.optimizer.optimizer_type is the name")
+    return value
+
+
+def _text(name: Any) -> Any:
+    if isinstance(name, enum.Enum):
+        return name.value if isinstance(name.value, str) else name.name.lower()
+    return name
