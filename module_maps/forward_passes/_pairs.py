@@ -77,12 +77,13 @@ def class_loss(
         if len(outside):
             raise _beyond(int(outside[0]), classes) from None
         raise
-    weights = is_counted
+    weights, outputs = is_counted, {"loss": mean, "prediction": scores}
     if class_weights is not None:
+        outputs["class_weights"] = class_weights
         weights = class_weights[target * is_counted] * is_counted
     if ignored != NO_TARGET:
         target = torch.where(is_counted, target, NO_TARGET)  # As the meters know it.
-    return {"loss": mean, "weight": weights.sum(), "prediction": scores, "target": target}
+    return {**outputs, "weight": weights.sum(), "target": target}
 
 
 def _beyond(label: int, classes: int) -> DataError:

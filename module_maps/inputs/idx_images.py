@@ -19,6 +19,9 @@ from module_maps.inputs._download import Download, fetch
 from module_maps.inputs._idx_format import find_file, read_idx, read_shape
 from trainer import BaseTrainer, BatchTransform, DataError, SampleRandom
 
+#: What `ComponentFactory.create_dataset` gives as the name of the data set.
+dataset_name_option = "folder"
+
 
 class IdxImages(TensorDataset):
     """Samples are (image of bytes, label)."""

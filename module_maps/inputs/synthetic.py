@@ -1,8 +1,9 @@
 """Made-up data that can be learnt, for trying a model or timing a machine.
 
 `task` is classification (a noisy pattern for each class), regression (a linear function of the
-input) or tokens (sequences over `num_classes` ids, for a language model). `shape` is that of one
-input: by default [1, 16, 16], or [32] for tokens.
+input), tokens (sequences over `num_classes` ids, for a language model) or pairs (two noisy views
+of one input, for a contrastive loss). `shape` is that of one input:
+by default [1, 16, 16], or [32] for tokens.
 """
 
 import math
@@ -15,7 +16,10 @@ from torch.utils.data import Dataset, TensorDataset
 
 from trainer import BaseTrainer, OptsError
 
-Task = Literal["classification", "regression", "tokens"]
+#: What `ComponentFactory.create_dataset` gives as the name of the data set.
+dataset_name_option = "task"
+
+Task = Literal["classification", "regression", "tokens", "pairs"]
 
 #: A split with more numbers than this is made sample by sample instead of being held.
 _LARGEST_HELD = 1 << 26
@@ -48,6 +52,9 @@ class Synthetic(Dataset[tuple[Tensor, Tensor]]):
             return ids[:, :-1] % self._classes, ids[:, 1:] % self._classes
         inputs = torch.randn(count, math.prod(self._shape), generator=random)
         length = self._patterns.shape[1]
+        if self._task == "pairs":
+            views = inputs + 0.5 * torch.randn(2, *inputs.shape, generator=random)
+            return views[0].view(count, *self._shape), views[1].view(count, *self._shape)
         if self._task == "regression":
             targets = inputs[:, :length] @ self._patterns.T / math.sqrt(length)
         else:

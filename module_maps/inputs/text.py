@@ -19,6 +19,9 @@ from torch.utils.data import TensorDataset
 from module_maps.inputs._download import Download, fetch
 from trainer import BaseTrainer, DataError
 
+#: What `ComponentFactory.create_dataset` gives as the name of the data set.
+dataset_name_option = "path"
+
 _NO_TARGET = -100
 
 

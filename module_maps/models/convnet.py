@@ -6,11 +6,12 @@ from typing import Annotated
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
+from module_maps.models._creatable import Creatable
 from module_maps.models._sizes import image_shape, output_count
 from trainer import BaseTrainer, DataError
 
 
-class ConvNet(nn.Module):
+class ConvNet(Creatable):
     def __init__(
         self,
         input_shape: Sequence[int],

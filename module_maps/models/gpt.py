@@ -10,6 +10,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
+from module_maps.models._creatable import Creatable
 from module_maps.models._sizes import from_data
 from trainer import BaseTrainer, DataError, OptsError
 
@@ -23,6 +24,8 @@ def _linear(inputs: int, outputs: int, bias: bool, deviation: float = 0.02) -> n
 
 
 class TransformerBlock(nn.Module):
+    branch_ends = ("attention_out", "mlp_out")
+
     def __init__(self, width: int, heads: int, dropout: float, bias: bool, layers: int) -> None:
         super().__init__()
         # Each block adds to the residual stream twice, and the sum should keep its scale.
@@ -45,7 +48,7 @@ class TransformerBlock(nn.Module):
         return x + self.dropout(self.mlp_out(functional.gelu(self.mlp_in(self.mlp_norm(x)))))
 
 
-class GPT(nn.Module):
+class GPT(Creatable):
     def __init__(
         self,
         vocab_size: int,

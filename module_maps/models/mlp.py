@@ -8,11 +8,12 @@ from typing import Annotated
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
+from module_maps.models._creatable import Creatable
 from module_maps.models._sizes import from_data, output_count
 from trainer import BaseTrainer
 
 
-class MLP(nn.Module):
+class MLP(Creatable):
     def __init__(
         self, inputs: int, outputs: int, hidden: Sequence[int] = (256, 128), dropout: float = 0.0
     ) -> None:

@@ -11,6 +11,7 @@ from typing import Literal
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
+from module_maps.models._creatable import Creatable
 from module_maps.models._sizes import image_shape, output_count
 from trainer import BaseTrainer, DataError
 
@@ -53,7 +54,7 @@ class ResidualBlock(nn.Module):
         return (self.residual(x) + self.downsample(x)).relu_()
 
 
-class ResNet(nn.Module):
+class ResNet(Creatable):
     supports_channels_last = True
 
     def __init__(

@@ -9,8 +9,8 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import nn
 
-from module_maps.optimizers._groups import Beta, Group, parameter_groups
-from trainer import BaseTrainer
+from module_maps.optimizers._stepping import Beta
+from trainer import BaseTrainer, Group, parameter_groups
 
 
 def gen_optimizer_fun(

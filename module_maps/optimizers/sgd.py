@@ -9,8 +9,7 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import nn
 
-from module_maps.optimizers._groups import Group, parameter_groups
-from trainer import BaseTrainer, OptsError
+from trainer import BaseTrainer, Group, OptsError, parameter_groups
 
 
 def gen_optimizer_fun(

@@ -11,8 +11,7 @@ import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import nn
 
-from module_maps.optimizers._groups import parameter_groups
-from trainer import BaseTrainer, OptsError
+from trainer import BaseTrainer, OptsError, parameter_groups
 
 uses_optimizer = False
 
@@ -46,7 +45,7 @@ def gen_param_update_builder_fun(
     def update(step: int) -> dict[str, float]:
         epoch = step / steps_per_epoch
         rate = first + (scaled - first) * epoch / warmup_epochs if epoch < warmup_epochs else scaled
-        rate *= gamma ** sum(epoch >= milestone for milestone in decay_epochs)
+        rate *= gamma ** sum(epoch >= each * self.length_scale for each in decay_epochs)
         for group in sgd.param_groups:
             group["lr"] = rate
         sgd.step()

@@ -1,5 +1,6 @@
 """Clips the gradients, sets the learning rate by a schedule, and steps the optimizer.
 
+`schedule` may also be any of torch's schedulers, such as torch.optim.lr_scheduler:StepLR.
 `warmup` is a number of steps or a share of the run, over which the rate rises linearly.
 """
 
@@ -9,6 +10,7 @@ from typing import Any
 from pydantic import PositiveFloat
 from torch import nn
 
+from module_maps.parameter_updates._rates import Schedulers, Shares, is_scheduler
 from trainer import BaseTrainer, Component, Length, Progress, reference
 
 uses_optimizer = True
@@ -24,26 +26,12 @@ def gen_param_update_builder_fun(
     clip_norm: PositiveFloat | None = None,
 ) -> Callable[[int], None]:
     optimizers = list(optimizer.values()) if isinstance(optimizer, dict) else [optimizer]
-    share_at = schedule.build()
+    rates = (Schedulers if is_scheduler(schedule) else Shares)(self, optimizers, schedule)
 
     def update(step: int) -> None:
         if clip_norm is not None:
             self.clip_gradients(clip_norm)
         progress = Progress(step, self, warmup)
-        share = share_at(progress)
-        if step < progress.warmup_steps:
-            share *= (step + 1) / progress.warmup_steps
-        for each in optimizers:
-            for group in each.param_groups:
-                _set_rate(group, share)
-            each.step()
+        rates.step(progress, min(1.0, (step + 1) / max(1, progress.warmup_steps)))
 
     return update
-
-
-def _set_rate(group: dict[str, Any], share: float) -> None:
-    """A rate that a hook has changed since the last step moves the whole schedule with it."""
-    full, last = group.setdefault("full_lr", group["lr"]), group.get("scheduled_lr", group["lr"])
-    if group["lr"] != last:
-        full = group["full_lr"] = full * group["lr"] / last if last else group["lr"]
-    group["lr"] = group["scheduled_lr"] = full * share

@@ -1,0 +1,2 @@
+# Tarvainen and Valpola 2017.
+decay: 0.999

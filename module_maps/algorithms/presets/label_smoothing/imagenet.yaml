@@ -1,0 +1,2 @@
+# Szegedy et al. 2016.
+smoothing: 0.1

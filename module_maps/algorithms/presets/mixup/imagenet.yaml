@@ -1,0 +1,2 @@
+# Zhang et al. 2018.
+alpha: 0.2

@@ -1,0 +1,2 @@
+# Foret et al. 2021.
+rho: 0.05

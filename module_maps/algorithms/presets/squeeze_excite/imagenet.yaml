@@ -1,0 +1,2 @@
+# Hu et al. 2018.
+reduction: 16

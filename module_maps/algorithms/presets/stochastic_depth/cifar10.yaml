@@ -1,0 +1,2 @@
+# Huang et al. 2016: the last block survives half the time.
+drop_rate: 0.5

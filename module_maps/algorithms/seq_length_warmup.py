@@ -1,0 +1,62 @@
+"""Trains on the start of each sequence at first, and on all of it by `end` (Li et al. 2022).
+
+The length grows from `initial_length`, in steps of `multiple` tokens.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import PositiveInt
+from torch import Tensor
+
+from module_maps.algorithms._batches import described, like
+from module_maps.algorithms._ramp import ramp
+from trainer import Algorithm, AlgorithmHparams, BaseTrainer, Length
+
+
+@dataclass
+class SeqLengthWarmupHparams(AlgorithmHparams):
+    initial_length: PositiveInt = 8
+    end: Length = 0.3
+    multiple: PositiveInt = 8
+    #: The length that it grows towards. By default the data's `context`.
+    final_length: PositiveInt | None = None
+
+    def initialize_object(self) -> Algorithm:
+        return SeqLengthWarmup(self)
+
+
+class SeqLengthWarmup(Algorithm):
+    order = 15
+
+    def on_start(self, trainer: BaseTrainer) -> None:
+        spec = trainer.data_spec if isinstance(trainer.data_spec, dict) else {}
+        # Not the batch's own length, which with padding depends on how the batch was split.
+        self._final = self.options.final_length or spec.get("context")
+        if self._final is None:
+            raise self.refusal("the data has no context length; for sequences, give final_length")
+        if self._final <= self.options.initial_length:
+            raise self.refusal(f"sequences of {self._final} are no longer than its initial_length")
+
+    def on_batch(self, trainer: BaseTrainer, batch: Any) -> Any:
+        is_mapping = isinstance(batch, Mapping)
+        items = list(
+            batch.values() if is_mapping else batch if isinstance(batch, list | tuple) else [batch]
+        )
+        if not all(isinstance(item, Tensor) and item.ndim == 2 for item in items):
+            raise self.refusal(
+                "it needs batches whose tensors are all of shape (batch, length); "
+                f"got {described(items)}"
+            )
+        done, first = ramp(trainer, 0, self.options.end), self.options.initial_length
+        if done >= 1:
+            return batch
+        length = int(first + done * (self._final - first))
+        cut = [
+            item[:, : max(first, length - length % self.options.multiple)].contiguous()
+            for item in items
+        ]
+        if is_mapping:
+            return dict(zip(batch, cut, strict=True))
+        return cut[0] if isinstance(batch, Tensor) else like(batch, *cut)

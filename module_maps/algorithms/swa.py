@@ -1,0 +1,33 @@
+"""Evaluates and saves the mean of the weights after `start`, taken `every` so often.
+
+After Izmailov et al. 2018, who keep the rate high meanwhile: give the schedule a `final`. Both
+options are numbers of steps, or shares of the run.
+"""
+
+from dataclasses import dataclass
+
+from module_maps.algorithms._averaging import Averaging
+from trainer import Algorithm, AlgorithmHparams, BaseTrainer, Length, Progress
+
+
+@dataclass
+class SWAHparams(AlgorithmHparams):
+    start: Length = 0.75
+    every: Length = 1
+
+    def initialize_object(self) -> Algorithm:
+        return SWA(self)
+
+
+class SWA(Averaging):
+    def on_start(self, trainer: BaseTrainer) -> None:
+        progress = Progress(trainer.step, trainer)
+        self._start = progress.in_steps(self.options.start)
+        self._every = max(1, progress.in_steps(self.options.every))
+        first, last = self._start + self._every, trainer.planned_steps
+        if last is not None and first > last:
+            raise self.refusal(f"it would begin at step {first}, and the run has only {last}")
+
+    def on_step(self, trainer: BaseTrainer) -> None:
+        if trainer.step > self._start and (trainer.step - self._start) % self._every == 0:
+            self.add(trainer, 1 / (self.count + 1))

@@ -1,0 +1,28 @@
+"""Copies the log to TensorBoard's format, in `folder`: by default `tensorboard` in the run's."""
+
+from pathlib import Path
+from typing import Any
+
+from module_maps._extras import import_extra
+from module_maps.callbacks._mirror import Mirror
+from trainer import BaseTrainer
+
+_writers = import_extra("torch.utils.tensorboard", "tensorboard")
+
+
+class TensorBoard(Mirror):
+    def __init__(self, folder: Path | None = None) -> None:
+        self._folder = folder
+
+    def open(self, trainer: BaseTrainer) -> Any:
+        folder = self._folder or trainer.folder / "tensorboard"
+        # Hides what a killed run logged after the checkpoint from which this one goes on.
+        return _writers.SummaryWriter(str(folder), purge_step=trainer.step + 1)
+
+    def send(self, step: int, numbers: dict[str, float]) -> None:
+        for name, value in numbers.items():
+            self.target.add_scalar(name, value, step)
+
+    def on_close(self, trainer: BaseTrainer) -> None:
+        if self.target is not None:
+            self.target.close()

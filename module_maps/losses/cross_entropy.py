@@ -1,0 +1,5 @@
+"""Cross-entropy of scores against labels or probabilities."""
+
+from torch import nn
+
+plain = nn.CrossEntropyLoss

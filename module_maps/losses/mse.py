@@ -1,0 +1,5 @@
+"""The mean squared error."""
+
+from torch import nn
+
+plain = nn.MSELoss

@@ -1,0 +1,1 @@
+decay_norms_and_biases: false
