@@ -1,7 +1,7 @@
 """Muon for hidden matrices and convolution kernels; AdamW for embeddings, heads, norms and biases.
 
 Muon's steps are scaled to the size of AdamW's (Liu et al. 2025), so one `lr` serves both unless
-`adamw_lr` is given. The head is the model's last layer, and any called head, lm_head or
+`adamw_lr` is given. A head is the last layer of the model, or of a module called head, *_head or
 classifier; `adamw_for` names more, by pattern.
 """
 
@@ -14,6 +14,8 @@ from torch import Tensor, nn
 from module_maps.optimizers._muon import Muon, Scaling
 from module_maps.optimizers._stepping import Beta
 from trainer import BaseTrainer, Group, parameter_groups
+
+_TABLES = nn.Embedding | nn.EmbeddingBag
 
 
 def gen_optimizer_fun(
@@ -33,8 +35,7 @@ def gen_optimizer_fun(
     groups: Sequence[Group] = (),
     decay_norms_and_biases: bool = True,
 ) -> torch.optim.Optimizer:
-    named = parameter_groups(model, [Group(pattern, lr=0) for pattern in adamw_for])
-    excluded = {parameter for group in named if "lr" in group for parameter in group["params"]}
+    excluded = {parameter for pattern in adamw_for for parameter in _matching(model, pattern)}
     return Muon(
         parameter_groups(model, groups, decay_norms_and_biases),
         _hidden_matrices(model) - excluded,
@@ -50,15 +51,29 @@ def gen_optimizer_fun(
     )
 
 
+def _matching(model: nn.Module, pattern: str) -> list[Tensor]:
+    return parameter_groups(model, [Group(pattern)])[-1]["params"]
+
+
 def _hidden_matrices(model: nn.Module) -> set[Tensor]:
-    matrices, others = [], set()
+    others = set(_layer_weights(model)[-1:])
     for path, module in model.named_modules():
-        is_head = path.rpartition(".")[2] in ("head", "lm_head", "classifier")
-        for name, parameter in module.named_parameters(recurse=False):
-            # A bare matrix that isn't called a weight is a table, such as of positions.
-            is_layer = parameter.ndim > 1 and "weight" in name
-            if is_layer and not isinstance(module, nn.LayerNorm | nn.RMSNorm):
-                matrices.append(parameter)
-            if is_head or isinstance(module, nn.Embedding | nn.EmbeddingBag):
-                others.add(parameter)
-    return set(matrices) - others - set(matrices[-1:])
+        name = path.rpartition(".")[2]
+        if isinstance(module, _TABLES):
+            others.update(module.parameters())
+        elif name in ("head", "classifier") or name.endswith("_head"):
+            others.update(_layer_weights(module)[-1:])
+    # A single row or column, such as a norm's gain of (1, channels, 1, 1), is a vector.
+    return {each for each in _layer_weights(model) if 1 < len(each) < each.numel()} - others
+
+
+def _layer_weights(model: nn.Module) -> list[Tensor]:
+    """A bare matrix that isn't called a weight is a table, such as of positions."""
+    return [
+        parameter
+        for path, module in model.named_modules()
+        if not isinstance(module, _TABLES | nn.LayerNorm | nn.RMSNorm)
+        for name, parameter in module.named_parameters(recurse=False)
+        # A parametrized layer keeps its weight in a module of that name.
+        if parameter.ndim > 1 and ("weight" in name or path.endswith("parametrizations.weight"))
+    ]

@@ -10,7 +10,8 @@ import pytest
 import torch
 from torch.utils.data import TensorDataset
 
-from trainer import ModmapError, get_trainer, read_metrics, registerModuleMap
+from tests.conformance import SignalAt
+from trainer import ModmapError, RunStopped, get_trainer, read_metrics, registerModuleMap
 
 SYNTHETIC = {"name": "synthetic", "shape": [1, 8, 8], "train_size": 16, "test_size": 8}
 TINY_GPT = {"name": "gpt", "layers": 1, "heads": 2, "width": 8}
@@ -92,3 +93,9 @@ def write_idx_folder(folder="images", train=16, test=8, side=8, zipped=False):
         content = gzip.compress(idx_bytes(array)) if zipped else idx_bytes(array)
         Path(folder, name + ".gz" * zipped).write_bytes(content)
     return arrays
+
+
+def stop_at(step, *overrides, **stages):
+    """Start the run, and have a signal stop it after `step`."""
+    with pytest.raises(RunStopped):
+        assemble(*overrides, **stages).run(watchers=[SignalAt(step)])

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from torch import Tensor, nn
-from torch.optim import Optimizer
+from torch.optim import LBFGS, Adafactor, Optimizer, Rprop, SparseAdam
 
 from trainer.distributed.shards import is_sharded
-from trainer.errors import TrainingError
+from trainer.errors import OptsError, TrainingError
 
 
 def optimizers_in(returned: Any) -> dict[str, Optimizer]:
@@ -36,6 +36,33 @@ def adopt(optimizer: Optimizer, model: nn.Module) -> None:
                 )
         if "foreach" in group and len(set(map(is_sharded, group["params"]))) > 1:
             group["foreach"] = False  # Those kernels can't mix shards with replicated scalars.
+    if type(optimizer).__module__.startswith("torch.optim."):
+        _refuse_ignored_decay(optimizer)
+    if isinstance(optimizer, LBFGS | Adafactor | Rprop) and any(
+        map(is_sharded, model.parameters())
+    ):
+        raise OptsError(
+            f"{type(optimizer).__name__} can't update fsdp's shards: set distributed.strategy=ddp"
+        )
+    if isinstance(optimizer, SparseAdam):
+        optimizer.register_step_pre_hook(lambda stepping, *_: _refuse_dense(stepping, model))
+
+
+def _refuse_ignored_decay(optimizer: Optimizer) -> None:
+    """torch keeps any key in a group, whether or not the optimizer reads it."""
+    is_given = any(group.get("weight_decay") for group in optimizer.param_groups)
+    if is_given and "weight_decay" not in optimizer.defaults:
+        raise OptsError(f"optimizer groups: {type(optimizer).__name__} has no weight_decay")
+
+
+def _refuse_dense(optimizer: Optimizer, model: nn.Module) -> None:
+    held = {parameter for group in optimizer.param_groups for parameter in group["params"]}
+    for name, parameter in model.named_parameters():
+        if parameter in held and parameter.grad is not None and not parameter.grad.is_sparse:
+            raise TrainingError(
+                f"SparseAdam takes only sparse gradients, as of nn.Embedding(sparse=True), and "
+                f"that of {name} is dense"
+            )
 
 
 @functools.cache
