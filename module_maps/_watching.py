@@ -9,9 +9,13 @@ Mode = Literal["min", "max"]
 
 
 class Patience:
-    def __init__(self, metric: str, mode: Mode, min_delta: float = 0, min_share: float = 0) -> None:
+    def __init__(
+        self, metric: str, mode: Mode | None, min_delta: float = 0, min_share: float = 0
+    ) -> None:
         """An improvement must exceed `min_delta` plus `min_share` of the best value."""
-        self._metric, self._sign = metric, 1 if mode == "min" else -1
+        if mode is None and "loss" not in metric:
+            raise OptsError(f"watching {metric} needs a mode: whether its min or its max is best")
+        self._metric, self._sign = metric, -1 if mode == "max" else 1
         self._min_delta, self._min_share = min_delta, min_share
         self._best: float | None = None
         self._seen_step: int | None = None
@@ -24,6 +28,8 @@ class Patience:
         self._seen_step, metrics = step, trainer.metrics
         if self._metric not in metrics:
             raise OptsError(f"the run has no metric {self._metric!r}, only {', '.join(metrics)}")
+        if not isinstance(metrics[self._metric], int | float):
+            raise OptsError(f"{self._metric} can't be watched, since it isn't one number")
         value, best = self._sign * metrics[self._metric], self._best
         is_first_number = best is None and math.isfinite(value)
         if is_first_number or (best is not None and value < best - self._margin(best)):

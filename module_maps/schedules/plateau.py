@@ -1,7 +1,7 @@
 """Multiplies the rate by `factor` once `metric` has stalled for more than `patience` evaluations.
 
 An improvement is one of more than `threshold` of the best value. The rate never falls below
-`final` times the full one.
+`final` times the full one. A metric that isn't a loss needs a `mode`.
 """
 
 from typing import Annotated, Any
@@ -16,7 +16,7 @@ class Plateau:
     def __init__(
         self,
         metric: str = "val_loss",
-        mode: Mode = "min",
+        mode: Mode | None = None,
         factor: Annotated[float, Field(gt=0, lt=1)] = 0.1,
         patience: NonNegativeInt = 10,
         threshold: NonNegativeFloat = 1e-4,
