@@ -16,6 +16,7 @@ LOCAL_TEXT = "input.path=verse.txt", "output.length=5"
 SMALL = {
     "quickstart": ("input.test_fraction=0.001", "output.length=5"),
     "fashion_mnist": ("input.folder=images",),
+    "dcgan": ("input.folder=images",),
     "shakespeare": LOCAL_TEXT,
     "shakespeare_baseline": LOCAL_TEXT,
     "imagenet_resnet50": (

@@ -56,10 +56,11 @@ def class_loss(
     classes = scores.shape[1] if scores.ndim > 1 else 0
     if class_weights is not None and len(class_weights) != classes:
         raise DataError(f"there are {len(class_weights)} class weights for {classes} classes")
+    outputs: dict[str, Any] = {"prediction": scores, "prediction_kind": "class_scores"}
     # Probabilities. Over a single class they are a regression's targets, and the loss is always 0.
     if target.is_floating_point() and target.shape == scores.shape and classes > 1:
         mean, count = loss(scores, target), target.numel() // classes
-        return {"loss": mean, "weight": count, "prediction": scores, "target": target}
+        return {**outputs, "loss": mean, "weight": count, "target": target}
     wanted = (*scores.shape[:1], *scores.shape[2:])
     if target.is_floating_point() or not classes or target.numel() * classes != scores.numel():
         raise DataError(
@@ -77,13 +78,13 @@ def class_loss(
         if len(outside):
             raise _beyond(int(outside[0]), classes) from None
         raise
-    weights, outputs = is_counted, {"loss": mean, "prediction": scores}
+    weights = is_counted
     if class_weights is not None:
         outputs["class_weights"] = class_weights
         weights = class_weights[target * is_counted] * is_counted
     if ignored != NO_TARGET:
         target = torch.where(is_counted, target, NO_TARGET)  # As the meters know it.
-    return {**outputs, "weight": weights.sum(), "target": target}
+    return {**outputs, "loss": mean, "weight": weights.sum(), "target": target}
 
 
 def _beyond(label: int, classes: int) -> DataError:

@@ -23,7 +23,7 @@ def gen_forward_pass_builder_fun(
 ) -> Callable[[Any], Any]:
     def forward(batch: Any) -> Any:
         views = split_pair(batch)
-        if views[0].ndim != views[1].ndim:
+        if _form(views[0]) != _form(views[1]):
             shapes = " and ".join(str(tuple(view.shape)) for view in views)
             raise DataError(f"info_nce needs two views of each sample; got shapes {shapes}")
         left, right = (self.gather(functional.normalize(model(view).flatten(1))) for view in views)
@@ -32,3 +32,8 @@ def gen_forward_pass_builder_fun(
         return sum(functional.cross_entropy(each, partners) for each in (scores, scores.T)) / 2
 
     return forward
+
+
+def _form(view: torch.Tensor) -> Any:
+    """What two views share. Crops and sequences may differ in size; plain vectors may not."""
+    return view.shape if view.ndim == 2 and view.is_floating_point() else view.ndim

@@ -31,6 +31,15 @@ _INDEX_LOSSES = (
     functional.multi_margin_loss,
     functional.multilabel_margin_loss,
 )
+#: What a yes-or-no loss takes, which meters can't tell from its shape.
+_PREDICTION_KINDS: dict[Any, str] = {
+    nn.BCEWithLogitsLoss: "logits",
+    nn.MultiLabelSoftMarginLoss: "logits",
+    functional.binary_cross_entropy_with_logits: "logits",
+    functional.multilabel_soft_margin_loss: "logits",
+    nn.BCELoss: "probabilities",
+    functional.binary_cross_entropy: "probabilities",
+}
 
 
 def gen_forward_pass_builder_fun(
@@ -55,6 +64,8 @@ def gen_forward_pass_builder_fun(
     is_elementwise = is_torchs and loss.target not in _INDEX_LOSSES
     weights, ignored = setting("weight", None), setting("ignore_index", NO_TARGET)
     labels = labels_in_data(self, "num_classes")
+    known_as = loss.target, *type(criterion).__mro__
+    kind = next((kind for each, kind in _PREDICTION_KINDS.items() if each in known_as), None)
 
     def forward(batch: Any) -> dict[str, Any]:
         inputs, target = split_pair(batch)
@@ -62,9 +73,12 @@ def gen_forward_pass_builder_fun(
         if is_over_classes:
             scores = class_scores(self, prediction, target)
             return class_loss(criterion, scores, target, weights, ignored, labels)
-        outputs: dict[str, Any] = {}
+        outputs: dict[str, Any] = {"prediction_kind": kind} if kind else {}
         if is_elementwise:
-            target = _shaped_like(as_prediction(prediction), target)
+            prediction = as_prediction(prediction)
+            if target.shape[:1] == (1,) != prediction.shape[:1]:
+                prediction = prediction.unsqueeze(0)  # The model squeezed a batch of one away.
+            target = _shaped_like(prediction, target)
             outputs["weight"] = len(target) if reduction == "batchmean" else target.numel()
         value = criterion(prediction, target)
         outputs |= value if isinstance(value, Mapping) else {"loss": value}

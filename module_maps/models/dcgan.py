@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from module_maps.models._creatable import Creatable
 from module_maps.models._sizes import image_shape
-from trainer import BaseTrainer, DataError
+from trainer import BaseTrainer, DataError, OptsError
 
 
 class DCGAN(Creatable):
@@ -47,6 +47,9 @@ class DCGAN(Creatable):
         for parameter in self.parameters():
             if parameter.ndim > 1:
                 nn.init.normal_(parameter, std=0.02)
+
+    def forward(self, *inputs: Any) -> Tensor:
+        raise OptsError("dcgan is two networks, not one function: set forward=adversarial")
 
     def generate(self, count: int) -> Tensor:
         device = next(self.parameters()).device
