@@ -2,9 +2,11 @@
 
 from typing import Any, Literal
 
+import torch
 from torch import Tensor
 
 from module_maps._extras import import_extra
+from module_maps.meters._shapes import mismatch, paired_numbers
 from trainer import DataError, as_meter
 
 torchmetrics = import_extra("torchmetrics", "metrics")
@@ -12,60 +14,85 @@ torchmetrics = import_extra("torchmetrics", "metrics")
 Average = Literal["macro", "micro", "weighted", "none"]
 
 
+IGNORED = -100
+
+
 class FromTorchmetrics:
     def __init__(self, class_name: str, **options: Any) -> None:
         self._class_name, self._options = class_name, options
+        self._task: dict[str, Any] = {}
         self._meter: Any = None
 
-    def read(self, prediction: Tensor, target: Tensor) -> tuple[Tensor, Tensor, dict[str, Any]]:
-        """The two as torchmetrics takes them, and the options that follow from their shapes."""
+    def read(self, outputs: dict[str, Any]) -> tuple[Tensor, Tensor, dict[str, Any]]:
+        """Prediction and target as torchmetrics takes them, and the options that follow."""
         raise NotImplementedError
 
+    def build(self, task: dict[str, Any]) -> Any:
+        return getattr(torchmetrics, self._class_name)(**task, **self._options)
+
     def update(self, outputs: dict[str, Any]) -> None:
-        prediction, target, options = self.read(outputs["prediction"], outputs["target"])
-        if self._meter is None:
-            metric = getattr(torchmetrics, self._class_name)(**options, **self._options)
-            self._meter = as_meter(metric)
-        self._meter.update({"prediction": prediction, "target": target})
+        prediction, target, task = self.read(outputs)
+        self._meter_for(task).update({"prediction": prediction, "target": target})
 
     def merge(self, other: "FromTorchmetrics") -> None:
-        self._meter.merge(other._meter)
+        self._meter_for(other._task).merge(other._meter)
 
     def compute(self) -> Any:
         return self._meter.compute()
+
+    def _meter_for(self, task: dict[str, Any]) -> Any:
+        if self._meter is None:
+            self._meter, self._task = as_meter(self.build(task)), task
+        if task != self._task:
+            raise DataError(
+                f"the meter {self._class_name} read one batch as {self._task}, another as {task}"
+            )
+        return self._meter
 
 
 class OverClasses(FromTorchmetrics):
     """One logit for each sample is binary; a score for each class, multiclass or multilabel."""
 
-    def read(self, prediction: Tensor, target: Tensor) -> tuple[Tensor, Tensor, dict[str, Any]]:
-        # As probabilities: torchmetrics would guess, batch by batch, whether they are logits.
-        scores, options = prediction.float(), {"ignore_index": -100, "validate_args": False}
-        if scores.numel() == target.numel() == len(target):
-            return (
-                scores.flatten().sigmoid(),
-                target.flatten().long(),
-                {"task": "binary", **options},
+    def __init__(self, class_name: str, **options: Any) -> None:
+        super().__init__(class_name, ignore_index=IGNORED, validate_args=False, **options)
+
+    def read(self, outputs: dict[str, Any]) -> tuple[Tensor, Tensor, dict[str, Any]]:
+        scores, target = torch.atleast_1d(outputs["prediction"].double(), outputs["target"])
+        kind = outputs.get("prediction_kind")
+        if kind == "class_scores" and target.shape == scores.shape:
+            target = target.argmax(1)  # Probabilities.
+        if scores.numel() != target.numel():
+            if target.is_floating_point() or target.shape != (len(scores), *scores.shape[2:]):
+                raise mismatch(self._class_name, scores, target)
+            self._check_labels(target, scores.shape[1] - 1)
+            task = {"task": "multiclass", "num_classes": scores.shape[1]}
+            return scores if kind == "probabilities" else scores.softmax(1), target.long(), task
+        if scores.squeeze().shape != target.squeeze().shape:
+            raise mismatch(self._class_name, scores, target)
+        self._check_labels(target, 1)
+        labels = target.double().round().long().reshape(scores.shape)
+        if kind != "probabilities":
+            # Into [0, 1], or torchmetrics would guess batch by batch whether they are logits.
+            # A sigmoid has the same order and threshold, but rounds all large logits to a tie.
+            scores = (torch.nn.functional.softsign(scores.clamp(-1e12, 1e12)) + 1) / 2
+        if scores.ndim == 1 or scores.shape[1] == 1:
+            return scores.flatten(), labels.flatten(), {"task": "binary"}
+        return scores, labels, {"task": "multilabel", "num_labels": scores.shape[1]}
+
+    def _check_labels(self, target: Tensor, highest: int) -> None:
+        labels = target.double()
+        outside = labels[((labels < 0) | (labels > highest)) & (labels != IGNORED)]
+        if len(outside):
+            raise DataError(
+                f"the meter {self._class_name} needs labels from 0 to {highest}, or {IGNORED} to "
+                f"leave one out; got {float(outside[0]):g}"
             )
-        if scores.shape == target.shape:
-            task = {"task": "multilabel", "num_labels": scores.shape[1]}
-            return scores.sigmoid(), target.long(), task | options
-        if target.is_floating_point() or target.shape != (len(scores), *scores.shape[2:]):
-            raise _mismatch(self._class_name, scores, target)
-        task = {"task": "multiclass", "num_classes": scores.shape[1]}
-        return scores.softmax(1), target.long(), task | options
 
 
 class OverNumbers(FromTorchmetrics):
-    def read(self, prediction: Tensor, target: Tensor) -> tuple[Tensor, Tensor, dict[str, Any]]:
-        if prediction.squeeze().shape != target.squeeze().shape:
-            raise _mismatch(self._class_name, prediction, target)
-        rows = len(target)
-        return prediction.double().reshape(rows, -1), target.double().reshape(rows, -1), {}
+    def read(self, outputs: dict[str, Any]) -> tuple[Tensor, Tensor, dict[str, Any]]:
+        prediction, target = paired_numbers(self._class_name, outputs)
+        return prediction.flatten(), target.flatten(), {}
 
-
-def _mismatch(name: str, prediction: Tensor, target: Tensor) -> DataError:
-    return DataError(
-        f"the meter {name} can't compare predictions of shape {tuple(prediction.shape)} with "
-        f"{target.dtype} targets of shape {tuple(target.shape)}"
-    )
+    def build(self, task: dict[str, Any]) -> Any:
+        return super().build(task).set_dtype(torch.float64)  # Its sums, which are float32.

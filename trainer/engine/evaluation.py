@@ -1,5 +1,6 @@
 """Scores a split: every sample once, and no trace left on training."""
 
+import copy
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -13,6 +14,7 @@ from trainer.engine.feed import Feed
 from trainer.engine.gradients import Gradients
 from trainer.engine.meters import as_meter
 from trainer.engine.seeding import derive_seed, save_random_state, seed_generators
+from trainer.engine.stateful import is_stateful
 from trainer.engine.tally import Tally, read_outputs, weight_of
 from trainer.errors import DataError, OptsError, TrainingError
 from trainer.opts.component import Component
@@ -54,16 +56,37 @@ class Evaluator:
                         _update(meters, outputs)
         self._gradients.is_filler = False
         if not samples:
-            raise DataError(f"the {split} split is empty")
+            raise _empty(split)
         scores: dict[str, Any] = tally.means(self._ranks)
-        first, *others = [
-            m for m in self._ranks.everyones(meters if has_data else None) if m is not None
-        ]
-        for label, meter in first.items():
-            for other in others:
-                meter.merge(other[label])
-            scores |= _named(label, meter.compute())
+        others = self._ranks.everyones(meters if has_data and self._ranks.rank else None)
+        scores |= self._ranks.from_first(lambda: _merged(meters, [*filter(None, others)]))
         return {f"{split}_{name}": value for name, value in scores.items()}
+
+
+def refuse_empty_stream(split: str, feed: Feed) -> None:
+    """Read its first batch now: once there are checkpoints, other data would be refused."""
+    dataset = feed.dataset
+    if hasattr(dataset, "__next__"):
+        return  # Its own iterator, which would lose that batch.
+    state = copy.deepcopy(dataset.state_dict()) if is_stateful(dataset) else None
+    with closing(feed.epoch(0)) as shares:
+        if next(shares, None) is None:
+            raise _empty(split)
+    if state is not None:
+        dataset.load_state_dict(state)
+
+
+def _empty(split: str) -> DataError:
+    return DataError(f"the {split} split is empty")
+
+
+def _merged(own: dict[str, Any], others: list[dict[str, Any]]) -> dict[str, Any]:
+    scores: dict[str, Any] = {}
+    for label, meter in own.items():
+        for other in others:
+            meter.merge(other[label])
+        scores |= _named(label, meter.compute())
+    return scores
 
 
 @contextmanager
@@ -96,7 +119,13 @@ def _update(meters: dict[str, Any], outputs: dict[str, Any]) -> None:
 
 
 def _label(meter: Component) -> str:
-    if isinstance(own := getattr(meter.build(), "name", None), str):
+    try:
+        built = meter.build()
+    except (ValueError, TypeError, AssertionError) as error:
+        if not getattr(meter.target, "__module__", "").startswith("torchmetrics."):
+            raise  # The user's own code, whose traceback they need.
+        raise OptsError(f"output.meters: {meter.reference}: {error}") from None
+    if isinstance(own := getattr(built, "name", None), str):
         return own
     words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", meter.reference.short_name).lower()
     return "_".join(filter(None, (words, meter.reference.preset))).replace("/", "_")
@@ -108,6 +137,10 @@ def _named(label: str, value: Any) -> dict[str, Any]:
         if isinstance(value, Mapping)
         else {label: value}
     )
-    return {
-        name: part.tolist() if hasattr(part, "tolist") else part for name, part in parts.items()
-    }
+    return {name: _plain(part) for name, part in parts.items()}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    return value.tolist() if hasattr(value, "tolist") else value

@@ -6,6 +6,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+from trainer.errors import DataError
+
+#: The reductions by which torchmetrics merges two states exactly. Its mean isn't one of them.
+_EXACT_REDUCTIONS = {"dim_zero_sum", "dim_zero_max", "dim_zero_min", "dim_zero_cat"}
 
 
 def is_torchmetrics(cls: type) -> bool:
@@ -37,33 +43,46 @@ class _OfPairs:
         return self.metric.compute()
 
 
-class _Torchmetric(_OfPairs):
+class _Torchmetric:
     def __init__(self, metric: Any) -> None:
-        super().__init__(metric)
+        self._metric = metric
         # The core merges the ranks. torchmetrics' own sync would count each of them again.
         for each in metric.modules():
             each.sync_on_compute = each._to_sync = False
-        states_add_up = metric.full_state_update is False and not list(metric.children())
-        is_merged = torch.distributed.is_initialized() and not states_add_up
+        self._is_classifiers = any(
+            each.__module__.startswith("torchmetrics.classification.")
+            for each in type(metric).__mro__
+        )
+        is_sent = torch.distributed.is_initialized() and torch.distributed.get_rank() > 0
         #: For a metric whose states can't be merged, the batches themselves.
-        self._batches: list[tuple[Tensor, Tensor]] | None = [] if is_merged else None
+        self._batches: list[Any] | None = [] if is_sent and not _states_add_up(metric) else None
+        self._state: dict[str, Any] = {}
 
     def update(self, outputs: dict[str, Any]) -> None:
-        prediction, target = outputs["prediction"], outputs["target"]
-        if self.metric.device != prediction.device:
-            self.metric.to(prediction.device)
-        if prediction.dtype in (torch.bfloat16, torch.float16):
-            prediction = prediction.float()
-        self.metric.update(prediction, target)
+        prediction, target = _pair(outputs)
+        if self._is_classifiers:
+            prediction, target = _for_classifier(prediction, target, outputs.get("prediction_kind"))
         if self._batches is not None:
-            self._batches.append((prediction.cpu(), target.cpu()))
+            self._batches.append(_moved((prediction, target), "cpu"))
+            return
+        if isinstance(prediction, Tensor) and self._metric.device != prediction.device:
+            self._metric.to(prediction.device)
+        self._metric.update(prediction, target)
 
-    def merge(self, other: Any) -> None:
-        device = self.metric.device
+    def merge(self, other: "_Torchmetric") -> None:
+        metric = self._metric
         if other._batches is None:
-            self.metric.merge_state(other.metric.to(device))
-        for prediction, target in other._batches or ():
-            self.metric.update(prediction.to(device), target.to(device))
+            state = other._state or other._metric.metric_state
+            metric.merge_state(_moved(state, metric.device))
+        for batch in other._batches or ():
+            metric.update(*_moved(batch, metric.device))
+
+    def compute(self) -> Any:
+        return self._metric.compute()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Only what `merge` reads: the metric itself may hold a lambda, or a whole network."""
+        return {"_batches": self._batches, "_state": _moved(self._metric.metric_state, "cpu")}
 
 
 class _OfWholeSplit:
@@ -74,13 +93,48 @@ class _OfWholeSplit:
         self._batches: list[tuple[Tensor, Tensor]] = []
 
     def update(self, outputs: dict[str, Any]) -> None:
-        self._batches.append((outputs["prediction"].cpu(), outputs["target"].cpu()))
+        self._batches.append(_moved(_pair(outputs), "cpu"))
 
     def merge(self, other: Any) -> None:
         self._batches += other._batches
 
     def compute(self) -> Any:
-        return self._function(*map(torch.cat, zip(*self._batches, strict=True)))
+        try:
+            prediction, target = map(torch.cat, zip(*self._batches, strict=True))
+        except (RuntimeError, TypeError) as error:
+            raise DataError(
+                f"a function as a meter needs batches that can be joined into one tensor ({error})."
+                " For others, write a class with update, merge and compute."
+            ) from None
+        return self._function(prediction, target)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"_batches": self._batches}  # The function may be a lambda, and every rank has it.
+        return {"_batches": self._batches}  # The function may be a lambda, and rank 0 has it.
+
+
+def _pair(outputs: dict[str, Any]) -> tuple[Any, Any]:
+    def usable(tensor: Tensor) -> Tensor:
+        is_half = tensor.dtype in (torch.bfloat16, torch.float16)
+        return torch.atleast_1d(tensor.float() if is_half else tensor)
+
+    return tree_map_only(Tensor, usable, (outputs["prediction"], outputs["target"]))
+
+
+def _for_classifier(prediction: Tensor, target: Tensor, kind: str | None) -> tuple[Tensor, Tensor]:
+    """torchmetrics guesses batch by batch what are logits, and is wrong if all lie in [0, 1]."""
+    if kind == "class_scores":
+        return prediction.softmax(1), target.argmax(1) if target.is_floating_point() else target
+    if kind in ("logits", "probabilities"):
+        scores = prediction.sigmoid() if kind == "logits" else prediction
+        return scores, target.round().long()
+    return prediction, target
+
+
+def _states_add_up(metric: Any) -> bool:
+    reductions = {getattr(each, "__name__", None) for each in metric._reductions.values()}
+    is_plain = metric.full_state_update is False and not list(metric.children())
+    return is_plain and reductions <= _EXACT_REDUCTIONS
+
+
+def _moved(values: Any, device: Any) -> Any:
+    return tree_map_only(Tensor, lambda tensor: tensor.to(device), values)
