@@ -1,5 +1,6 @@
 """Finishes the run once `metric` has gone `patience` evaluations without improving.
 
+`mode` says whether the min or the max is best; only a loss needs none.
 The final weights are the last ones; set `output.best` to get the best.
 """
 
@@ -15,7 +16,7 @@ class EarlyStopping(Patience):
     def __init__(
         self,
         metric: str = "val_loss",
-        mode: Mode = "min",
+        mode: Mode | None = None,
         patience: PositiveInt = 3,
         min_delta: NonNegativeFloat = 0.0,
     ) -> None:
@@ -23,6 +24,13 @@ class EarlyStopping(Patience):
         self.patience = patience
 
     def on_evaluation(self, trainer: BaseTrainer, metrics: dict[str, Any]) -> None:
-        self.observe(trainer, trainer.step)
+        self._judge(trainer, trainer.step)
+
+    def on_step(self, trainer: BaseTrainer) -> None:
+        """With no split to score, an evaluation falls due but sends no event."""
+        self._judge(trainer, trainer.evaluated_step)
+
+    def _judge(self, trainer: BaseTrainer, step: int | None) -> None:
+        self.observe(trainer, step)
         if self.evaluations_waited >= self.patience:
             trainer.request_stop()

@@ -3,6 +3,7 @@
 Open the trace in Perfetto or chrome://tracing. A short run has its last steps recorded.
 """
 
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ class Profiler:
     ) -> None:
         self._skip, self._steps, self._record_shapes = skip, steps, record_shapes
         self._profile: Any = None
+        self._span = ExitStack()
 
     def on_start(self, trainer: BaseTrainer) -> None:
         self._file = trainer.folder / "profile" / f"rank-{trainer.rank}.json"
@@ -31,12 +33,29 @@ class Profiler:
         if trainer.step == self._first and not self._file.exists():
             self._profile = torch.profiler.profile(record_shapes=self._record_shapes)
             self._profile.start()
-        elif trainer.step == self._first + self._steps:
-            self.on_close(trainer)
+        if self._profile is None:
+            return
+        self._span.close()
+        if trainer.step < self._first + self._steps:
+            self._span.enter_context(torch.profiler.record_function(f"step {trainer.step + 1}"))
+        else:
+            self._save()
+
+    def on_end(self, trainer: BaseTrainer, result: Any) -> None:
+        if self._profile is not None and trainer.step > self._first:
+            self._save()
 
     def on_close(self, trainer: BaseTrainer) -> None:
+        """A trace that a signal or a fault cut short is dropped, and the resumed run makes one."""
+        if self._profile is not None:
+            self._stop()
+
+    def _save(self) -> None:
+        self._file.parent.mkdir(exist_ok=True)
+        self._stop().export_chrome_trace(str(self._file))
+
+    def _stop(self) -> Any:
         profile, self._profile = self._profile, None
-        if profile is not None:
-            profile.stop()
-            self._file.parent.mkdir(exist_ok=True)
-            profile.export_chrome_trace(str(self._file))
+        self._span.close()
+        profile.stop()
+        return profile

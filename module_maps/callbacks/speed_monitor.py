@@ -16,18 +16,22 @@ from trainer import BaseTrainer
 class SpeedMonitor:
     only_watches = True
 
-    def __init__(self) -> None:
-        self._logged = (0, 0.0, 0.0)
+    def on_start(self, trainer: BaseTrainer) -> None:
+        self._logged = trainer.effort
+
+        def per_second(field: int) -> float:
+            spent = [now - then for now, then in zip(trainer.effort, self._logged, strict=True)]
+            return spent[field] / sum(spent[1:])
+
+        # As functions, which are called only for a step that is logged.
+        self._readings = {
+            "samples_per_second": lambda: per_second(0),
+            "data_wait_share": lambda: per_second(1),
+            "peak_memory_mib": lambda: _peak_bytes(trainer.device) / 2**20,
+        }
 
     def on_step(self, trainer: BaseTrainer) -> None:
-        samples, waiting, working = (
-            now - before for now, before in zip(trainer.effort, self._logged, strict=True)
-        )
-        trainer.log(
-            samples_per_second=samples / (waiting + working),
-            data_wait_share=waiting / (waiting + working),
-            peak_memory_mib=lambda: _peak_bytes(trainer.device) / 2**20,
-        )
+        trainer.log(**self._readings)
 
     def on_log(self, trainer: BaseTrainer, row: dict[str, Any]) -> None:
         self._logged = trainer.effort

@@ -8,6 +8,7 @@ from module_maps.callbacks._mirror import Mirror
 from trainer import BaseTrainer
 
 _writers = import_extra("torch.utils.tensorboard", "tensorboard")
+_summaries = import_extra("tensorboard.compat.proto.summary_pb2", "tensorboard")
 
 
 class TensorBoard(Mirror):
@@ -20,8 +21,9 @@ class TensorBoard(Mirror):
         return _writers.SummaryWriter(str(folder), purge_step=trainer.step + 1)
 
     def send(self, step: int, numbers: dict[str, float]) -> None:
-        for name, value in numbers.items():
-            self.target.add_scalar(name, value, step)
+        # One event for the row: `add_scalar` would open and write the file for each number.
+        values = [{"tag": name, "simple_value": value} for name, value in numbers.items()]
+        self.target.file_writer.add_summary(_summaries.Summary(value=values), step)
 
     def on_close(self, trainer: BaseTrainer) -> None:
         if self.target is not None:

@@ -61,7 +61,10 @@ class Keeper:
         for name, value in others.items():
             if name in own["objects"]:
                 value.load_state_dict(own["objects"][name])
-        if unmatched := sorted(others.keys() ^ own["objects"].keys()):
+        expected = {n for n in others if not getattr(others[n], "only_watches", False)}
+        # A callback can have gone only if it merely watched.
+        saved_names = {n for n in own["objects"] if n in others or not n.startswith("callbacks.")}
+        if unmatched := sorted((expected - saved_names) | (saved_names - others.keys())):
             _log.warning(
                 "These are in the checkpoint or in the stages but not in both, so their state "
                 "starts anew: %s",
