@@ -80,7 +80,6 @@ def class_loss(
         raise
     weights = is_counted
     if class_weights is not None:
-        outputs["class_weights"] = class_weights
         weights = class_weights[target * is_counted] * is_counted
     if ignored != NO_TARGET:
         target = torch.where(is_counted, target, NO_TARGET)  # As the meters know it.
