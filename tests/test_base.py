@@ -17,10 +17,12 @@ from trainer import BaseTrainer, OptsError, get_trainer, load_run, read_metrics
 ATTRIBUTES = {
     *("opts", "data_spec", "model", "optimizer", "device", "rank", "world_size", "folder"),
     *("step", "total_steps", "steps_per_epoch", "global_batch_size", "state", "metrics", "meeting"),
+    *("planned_steps", "length_scale", "evaluated_step", "gradient_norm", "effort"),
 }
 PIECES = {
     *("compute_gradients", "update_parameters", "clip_gradients", "gather", "call_model"),
     *("evaluating", "log", "request_stop", "replaced"),
+    *("recompute_gradients", "step_optimizer", "sample_random"),
 }
 REPLACEABLE = {
     *("get_input_dataset", "get_model_input_fun", "gen_input_builder_fun", "init_model"),

@@ -11,7 +11,6 @@ from typing import Any
 from trainer import setting_up
 from trainer.distributed.layout import Layout, find_layout
 from trainer.distributed.shards import whole_on_first_rank
-from trainer.engine.algorithms import swap_in_weights, weights_to_score
 from trainer.engine.data_spec import as_plain_data
 from trainer.engine.dealing import Share
 from trainer.engine.effort import Stopwatch
@@ -98,7 +97,7 @@ class BaseTrainer(FinishedRun):
         if split not in self._feeds:
             return None
         feed = self._feeds[split]
-        with weights_to_score(self.model, self._events):
+        with self._stand_ins.in_place():
             return self._evaluator.score(split, feed, self._test_forward, self._check_in)
 
     def checkpoint(self) -> None:
@@ -246,7 +245,7 @@ class BaseTrainer(FinishedRun):
 
     def _evaluate(self, split: str) -> None:
         seed_generators(derive_seed(self._seed, "evaluation", self.step), self.device)
-        with weights_to_score(self.model, self._events):  # For an override's own evaluation too.
+        with self._stand_ins.in_place():  # For an override's own evaluation too.
             metrics = self.run_testing_net(split)
         if metrics:
             self._journal.log_evaluation(as_plain_data(metrics, "run_testing_net"))
@@ -279,7 +278,7 @@ class BaseTrainer(FinishedRun):
     def _conclude(self) -> dict[str, Any]:
         self._saving.writer.wait()
         self._saving.load_best()
-        swap_in_weights(self.model, self._events)
+        self._stand_ins.put_in()
         self._saving.check_weights()
         self._is_paused = True
         if "val" in self._feeds:

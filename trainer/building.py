@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from torch import nn
+from torch.nn.parameter import is_lazy
 from torch.optim import Optimizer
 
 from trainer import setting_up
-from trainer.engine.algorithms import build_algorithms
+from trainer.engine.algorithms import StandIns, build_algorithms
 from trainer.engine.data_spec import as_plain_data
 from trainer.engine.evaluation import Evaluator
 from trainer.engine.events import Events
@@ -30,6 +31,7 @@ from trainer.store.changes import notes_on_resuming
 from trainer.store.journal import Journal
 from trainer.store.keeper import Keeper
 from trainer.store.metric_log import MetricLog
+from trainer.store.names import named_like
 from trainer.store.run_folder import Claim, RunFolder
 from trainer.store.saving import Saving
 from trainer.store.weights import load_weights, read_weights
@@ -85,7 +87,7 @@ class Building(Pieces):
             raise TrainingError(f"init_model must return an nn.Module, not {type(model).__name__}")
         # Weights may be those of the plain model, or of the one that algorithms make of it.
         state = {} if weights is None else read_weights(weights)
-        are_plain = not are_final and len(state) <= len(model.state_dict())
+        are_plain = not are_final and weights is not None and _fits(state, model)
         if weights is not None and are_plain:
             load_weights(model, state, weights)
         model = self._events.send("on_model", model)
@@ -102,6 +104,7 @@ class Building(Pieces):
         self._gradients = Gradients(self._strategy, self._precision, self.device, in_lockstep)
         meters = self._experiment.components["meter"]
         self._evaluator = Evaluator(model, self._gradients, meters, ranks)
+        self._stand_ins = StandIns(model, self._events)
 
     def _make_forward_passes(self) -> None:
         def built(is_train: bool) -> Callable[[Any], Any]:
@@ -163,6 +166,19 @@ class Building(Pieces):
         before = claim.earlier.starts[-1]
         for note in notes_on_resuming(start, before, claim.length_changes, self._at.uses_length):
             self._journal.note(note)
+
+
+def _fits(state: dict[str, Any], model: nn.Module) -> bool:
+    """Whether the model has a place of the right shape for each of the weights."""
+    own = model.state_dict()
+    return all(
+        name in own and (is_lazy(own[name]) or _shape(own[name]) == _shape(value))
+        for name, value in named_like(own, state).items()
+    )
+
+
+def _shape(value: Any) -> Any:
+    return getattr(value, "shape", None)  # A module's extra state needn't be a tensor.
 
 
 def _by_class(callbacks: list[Any]) -> dict[str, Any]:

@@ -113,6 +113,11 @@ class Pieces(Stages):
 
         It has the same batches and randomness, and leaves buffers and the log alone.
         """
+        if self._passes == 0:
+            raise TrainingError(
+                "an algorithm or the optimizer must compute the gradients again, so "
+                "run_training_net must use self.compute_gradients"
+            )
         restore_buffers = save_buffers(self.model)
         _, loss = self._take_pass()
         restore_buffers()
@@ -136,6 +141,7 @@ class Pieces(Stages):
     def step_optimizer(self, optimizer: Any) -> None:
         """`optimizer.step()`, with a closure for one that must have it, as LBFGS must."""
         if needs_closure(optimizer.__class__):
+            self._events.refuse_algorithms("on_gradients", "the optimizer computes its own again")
             optimizer.step(self.recompute_gradients)
         else:
             optimizer.step()

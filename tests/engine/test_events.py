@@ -41,9 +41,11 @@ def test_events_come_in_order_with_their_values():
     trainer = assemble({"train": ids(2), "test": ids(1)}, global_batch_size=2, batch_per_device=1)
     trainer.run(watchers=[watcher])
     assert heard == [
-        *[("on_length", 1), ("on_model", 1), ("on_start", 0)],
+        *[("on_length", 1), ("on_model", 1), ("on_setup", 0), ("on_start", 0)],
         *[("on_batch", 1), ("on_loss", 2)] * 2,
-        *[("on_gradients", 1), ("on_step", 0), ("on_log", 1), ("on_evaluation", 1), ("on_end", 1)],
+        *[("on_gradients", 1), ("on_step", 0), ("on_log", 1)],
+        *[("on_weights", 1), ("on_evaluation", 1), ("on_weights", 1), ("on_end", 1)],
+        ("on_close", 0),
     ]
 
 

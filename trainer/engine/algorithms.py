@@ -53,28 +53,33 @@ def build_algorithms(components: Sequence[Component]) -> dict[str, Any]:
     return {name: built[name] for name in order}
 
 
-@torch.no_grad()
-def swap_in_weights(model: nn.Module, events: Events) -> list[tuple[Tensor, Tensor]]:
-    """Put in the model what algorithms want evaluated and saved, such as an average.
+class StandIns:
+    """What algorithms want evaluated and saved in place of the weights, such as their average."""
 
-    Gives each weight that was changed, with the value that it had.
-    """
-    if not events.is_heard("on_weights"):
-        return []
-    own, swapped = model.state_dict(keep_vars=True), []
-    for name, chosen in events.send("on_weights", dict(own)).items():
-        if chosen is not own[name]:
-            swapped.append((own[name], own[name].clone()))
-            own[name].copy_(chosen)
-    return swapped
+    def __init__(self, model: nn.Module, events: Events) -> None:
+        self._model, self._events, self._are_in = model, events, False
 
+    @torch.no_grad()
+    def put_in(self) -> list[tuple[Tensor, Tensor]]:
+        """Gives each weight that was changed, with the value that it had."""
+        self._are_in = True
+        if not self._events.is_heard("on_weights"):
+            return []
+        own, swapped = self._model.state_dict(keep_vars=True), []
+        for name, chosen in self._events.send("on_weights", dict(own)).items():
+            if chosen is not own[name]:
+                swapped.append((own[name], own[name].clone()))
+                own[name].copy_(chosen)
+        return swapped
 
-@contextmanager
-def weights_to_score(model: nn.Module, events: Events) -> Iterator[None]:
-    swapped = swap_in_weights(model, events)
-    try:
-        yield
-    finally:
-        with torch.no_grad():
-            for weight, original in reversed(swapped):
-                weight.copy_(original)
+    @contextmanager
+    def in_place(self) -> Iterator[None]:
+        were_in = self._are_in  # An algorithm must never be handed its own stand-ins.
+        swapped = [] if were_in else self.put_in()
+        try:
+            yield
+        finally:
+            self._are_in = were_in
+            with torch.no_grad():
+                for weight, original in reversed(swapped):
+                    weight.copy_(original)

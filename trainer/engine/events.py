@@ -50,12 +50,16 @@ class Events:
     def refuse_bypassed_algorithms(self, had_batches: bool) -> None:
         """After a step. A rank with no share of it runs no forward pass."""
         for event in _WITHIN_THE_STEP if had_batches else ():
-            if self._changing[event] and event not in self._sent:
-                algorithm = next(each for each in self._algorithms if hasattr(each, event))
+            if event not in self._sent:
+                self.refuse_algorithms(event, "this run's own run_training_net goes round it")
+
+    def refuse_algorithms(self, event: str, reason: str) -> None:
+        """Raise if an algorithm acts on `event`."""
+        for algorithm in self._algorithms:
+            if hasattr(algorithm, event):
                 name = getattr(algorithm, "name", type(algorithm).__name__)
                 raise OptsError(
-                    f"algorithms: {name} can't act here: it needs the event {event}, and this "
-                    "run's own run_training_net goes round it."
+                    f"algorithms: {name} can't act here: it needs the event {event}, and {reason}."
                 )
 
     def send(self, event: str, *values: Any) -> Any:
