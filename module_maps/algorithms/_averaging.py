@@ -3,8 +3,9 @@
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from module_maps.algorithms._kernels import alike
 from trainer import Algorithm, BaseTrainer
 
 
@@ -15,19 +16,26 @@ class Averaging(Algorithm):
     is_alike_on_all_ranks = True
 
     def on_setup(self, trainer: BaseTrainer) -> None:
-        self._averages = {name: each.detach().clone() for name, each in _weights(trainer).items()}
-        self.count = 0
+        slots = _slots(trainer.model)
+        names, weights = list(slots), [table[key] for table, key in slots.values()]
+        # In half precision, a small share of the way would round to nothing.
+        averages = [
+            each.detach().to(torch.promote_types(each.dtype, torch.float32), copy=True)
+            for each in weights
+        ]
+        self._averages, self.count = dict(zip(names, averages, strict=True)), 0
+        self._groups = [
+            ([averages[place] for place in places], [slots[names[place]] for place in places])
+            for places in alike(weights)
+        ]
 
     @torch.no_grad()
-    def add(self, trainer: BaseTrainer, share: float) -> None:
+    def add(self, share: float) -> None:
         """Move the average this `share` of the way to the model's weights."""
-        # By type, since under fsdp one kernel can't take both shards and whole tensors.
-        by_type: dict[type, tuple[list[Tensor], list[Tensor]]] = {}
-        for name, weight in _weights(trainer).items():
-            averages, weights = by_type.setdefault(type(self._averages[name]), ([], []))
-            averages.append(self._averages[name])
-            weights.append(weight)
-        for averages, weights in by_type.values():
+        for averages, slots in self._groups:
+            weights, dtype = [table[key] for table, key in slots], averages[0].dtype
+            if weights[0].dtype != dtype:
+                weights = [weight.to(dtype) for weight in weights]
             torch._foreach_lerp_(averages, weights, share)
         self.count += 1
 
@@ -43,10 +51,19 @@ class Averaging(Algorithm):
             average.copy_(state["averages"][name])
 
 
-def _weights(trainer: BaseTrainer) -> dict[str, Tensor]:
-    """A tied weight counts once."""
-    first_names: dict[int, tuple[str, Tensor]] = {}
-    for name, value in trainer.model.state_dict(keep_vars=True).items():
-        if isinstance(value, Tensor) and value.is_floating_point():
-            first_names.setdefault(id(value), (name, value))
-    return dict(first_names.values())
+def _slots(model: nn.Module) -> dict[str, tuple[dict[str, Any], str]]:
+    """Where each weight to average is held, since a module may assign a buffer anew.
+
+    A tied weight counts once. A mask of infinities is left out: their average would be NaN.
+    """
+    homes: dict[int, tuple[dict[str, Any], str]] = {}
+    for module in model.modules():
+        homes |= {id(p): (module._parameters, key) for key, p in module._parameters.items()}
+        for key, buffer in module.named_buffers(recurse=False):
+            if buffer.isfinite().all():
+                homes[id(buffer)] = module._buffers, key
+    return {
+        name: homes.pop(id(value))
+        for name, value in model.state_dict(keep_vars=True).items()
+        if id(value) in homes and (value.is_floating_point() or value.is_complex())
+    }

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from module_maps.algorithms._batches import described, inputs_and_rest, like
-from module_maps.algorithms._targets import Retargeting, cost_of
+from module_maps.algorithms._targets import CrossEntropy, Retargeting
 from trainer import BaseTrainer
 
 
@@ -28,18 +28,17 @@ class Mixing(Retargeting):
         inputs, rest = inputs_and_rest(self, batch, self.needs_images)
         if not (len(rest) == 1 and isinstance(rest[0], Tensor) and rest[0].numel() == len(inputs)):
             raise self.refusal(f"it needs one label for each input; got {described(batch)}")
-        labels = rest[0].flatten()
-        order = torch.randperm(len(inputs), device=inputs.device)
-        # A sample with no label can't lend one, so whoever drew it is blended with itself.
-        self._order = torch.where(
-            labels[order] < 0, torch.arange(len(order), device=order.device), order
-        )
+        self._order = torch.randperm(len(inputs), device=inputs.device)
         share = float(np.random.beta(self.options.alpha, self.options.alpha))
         blended, self._share = self.blend(inputs, inputs[self._order], share)
         return like(batch, blended, *rest)
 
-    def on_loss(self, trainer: BaseTrainer, outputs: dict[str, Any], batch: Any) -> dict[str, Any]:
-        def change(losses: Tensor, costs: Tensor) -> Tensor:
-            return torch.lerp(cost_of(costs, outputs["target"][self._order]), losses, self._share)
-
-        return self.retarget(outputs, change)
+    def retargeted(self, found: CrossEntropy) -> CrossEntropy:
+        """The partners' labels are the same ones in another order, so the weight stays."""
+        if len(found.targets) > 1:
+            raise self.refusal("another algorithm has mixed the batch already")
+        labels = found.targets[0][1]
+        if labels.shape != self._order.shape:
+            raise self.refusal(f"the cross-entropy is over {described(labels)}, not the samples")
+        targets = (self._share, labels), (1 - self._share, labels[self._order])
+        return found._replace(targets=targets)

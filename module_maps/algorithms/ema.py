@@ -3,11 +3,14 @@
 It starts from the first weights, so the run should be many times 1 / (1 - `decay`) steps long.
 """
 
+import logging
 from dataclasses import dataclass
 
 from module_maps.algorithms._averaging import Averaging
 from module_maps.algorithms._options import Share
 from trainer import Algorithm, AlgorithmHparams, BaseTrainer
+
+_log = logging.getLogger("modmap")
 
 
 @dataclass
@@ -21,5 +24,15 @@ class EMAHparams(AlgorithmHparams):
 class EMA(Averaging):
     conflicts = (("swa", "each wants its own average to be the final weights"),)
 
+    def on_start(self, trainer: BaseTrainer) -> None:
+        steps = trainer.planned_steps
+        if steps is not None and (left := self.options.decay**steps) > 0.1:
+            _log.warning(
+                "ema: after this run's %d steps, the first weights are still %.0f%% of the "
+                "average. Lower its decay, or train longer.",
+                steps,
+                100 * left,
+            )
+
     def on_step(self, trainer: BaseTrainer) -> None:
-        self.add(trainer, 1 - self.options.decay)
+        self.add(1 - self.options.decay)

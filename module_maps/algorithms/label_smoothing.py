@@ -1,11 +1,10 @@
 """Spreads `smoothing` of each label's probability over all the classes (Szegedy et al. 2016)."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from module_maps.algorithms._options import Share
-from module_maps.algorithms._targets import Retargeting
-from trainer import Algorithm, AlgorithmHparams, BaseTrainer
+from module_maps.algorithms._targets import CrossEntropy, Retargeting
+from trainer import Algorithm, AlgorithmHparams
 
 
 @dataclass
@@ -19,6 +18,5 @@ class LabelSmoothingHparams(AlgorithmHparams):
 class LabelSmoothing(Retargeting):
     order = 40
 
-    def on_loss(self, trainer: BaseTrainer, outputs: dict[str, Any], batch: Any) -> dict[str, Any]:
-        smoothing = self.options.smoothing
-        return self.retarget(outputs, lambda losses, costs: losses.lerp(costs.mean(1), smoothing))
+    def retargeted(self, found: CrossEntropy) -> CrossEntropy:
+        return found._replace(smoothing=self.options.smoothing)

@@ -7,7 +7,7 @@ in which the model defines them, and the last is never frozen.
 from dataclasses import dataclass
 
 from module_maps.algorithms._options import ShareOrAll
-from module_maps.algorithms._ramp import ramp
+from module_maps.algorithms._ramp import Ramp
 from trainer import Algorithm, AlgorithmHparams, BaseTrainer, Length, Progress
 
 
@@ -28,19 +28,22 @@ class LayerFreezing(Algorithm):
         layers = [layer for each in owned if (layer := [p for p in each if p.requires_grad])]
         last = set(layers[-1]) if layers else set()
         self._layers = [kept for layer in layers if (kept := [p for p in layer if p not in last])]
-        self._frozen, progress = 0, Progress(0, trainer)
-        if round(self.options.level * len(self._layers)) == 0:
+        self._frozen, self._ramp = 0, Ramp(self, trainer, self.options.start, 1.0)
+        if self._wanted(1.0) == 0:
             raise self.refusal("the model has too few trainable layers for any to be frozen")
-        if progress.in_steps(self.options.start) >= progress.total_steps - 1:
-            raise self.refusal(f"the run's {progress.total_steps} steps end before it would begin")
+        steps = Progress(0, trainer).total_steps
+        if self._wanted(self._ramp.at(steps - 1)) == 0:
+            raise self.refusal(f"the run's {steps} steps end before it would freeze a layer")
 
     def on_start(self, trainer: BaseTrainer) -> None:
         self.on_step(trainer)
 
     def on_step(self, trainer: BaseTrainer) -> None:
-        share = self.options.level * ramp(trainer, self.options.start, 1.0)
-        wanted = int(share * len(self._layers) + 0.5)
+        wanted = self._wanted(self._ramp.at(trainer.step))
         for layer in self._layers[self._frozen : wanted]:
             for parameter in layer:
                 parameter.requires_grad_(False)
         self._frozen = max(self._frozen, wanted)
+
+    def _wanted(self, done: float) -> int:
+        return int(self.options.level * done * len(self._layers) + 0.5)

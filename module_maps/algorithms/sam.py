@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from pydantic import PositiveFloat
 
+from module_maps.algorithms._kernels import alike
 from trainer import Algorithm, AlgorithmHparams, BaseTrainer
 
 
@@ -26,13 +27,15 @@ class SAM(Algorithm):
 
     def on_gradients(self, trainer: BaseTrainer, batches: list[Any]) -> None:
         scale = self.options.rho / (trainer.gradient_norm + 1e-12)
-        moved = []
+        moved = [each for each in trainer.model.parameters() if each.grad is not None]
+        groups: list[list[Any]] = [[moved[place] for place in places] for places in alike(moved)]
         with torch.no_grad():
-            for parameter in trainer.model.parameters():
-                if parameter.grad is not None:
-                    moved.append((parameter, parameter.clone()))
-                    parameter.add_(parameter.grad * scale)
+            originals = [[parameter.clone() for parameter in group] for group in groups]
+            for group in groups:
+                gradients = [parameter.grad for parameter in group]
+                torch._foreach_add_(group, torch._foreach_mul(gradients, scale))
         trainer.recompute_gradients()
-        with torch.no_grad():
-            for parameter, original in moved:  # Subtracting the ascent would leave its rounding.
-                parameter.copy_(original)
+        with torch.no_grad():  # Subtracting the ascent would leave its rounding.
+            for group, values in zip(groups, originals, strict=True):
+                for parameter, value in zip(group, values, strict=True):
+                    parameter.copy_(value)

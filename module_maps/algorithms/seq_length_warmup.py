@@ -11,7 +11,7 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from module_maps.algorithms._batches import described, like
-from module_maps.algorithms._ramp import ramp
+from module_maps.algorithms._ramp import Ramp
 from trainer import Algorithm, AlgorithmHparams, BaseTrainer, Length
 
 
@@ -38,25 +38,31 @@ class SeqLengthWarmup(Algorithm):
             raise self.refusal("the data has no context length; for sequences, give final_length")
         if self._final <= self.options.initial_length:
             raise self.refusal(f"sequences of {self._final} are no longer than its initial_length")
+        self._ramp = Ramp(self, trainer, 0, self.options.end)
 
     def on_batch(self, trainer: BaseTrainer, batch: Any) -> Any:
         is_mapping = isinstance(batch, Mapping)
         items = list(
             batch.values() if is_mapping else batch if isinstance(batch, list | tuple) else [batch]
         )
-        if not all(isinstance(item, Tensor) and item.ndim == 2 for item in items):
+        sequences = list(filter(_is_sequence, items))
+        shapes = {item.shape for item in sequences}
+        if len(shapes) != 1 or sequences[0].ndim != 2 or sequences[0].is_floating_point():
             raise self.refusal(
-                "it needs batches whose tensors are all of shape (batch, length); "
+                "it needs batches of token ids, with all sequences of one shape (batch, length); "
                 f"got {described(items)}"
             )
-        done, first = ramp(trainer, 0, self.options.end), self.options.initial_length
+        done, first = self._ramp.at(trainer.step), self.options.initial_length
         if done >= 1:
             return batch
         length = int(first + done * (self._final - first))
-        cut = [
-            item[:, : max(first, length - length % self.options.multiple)].contiguous()
-            for item in items
-        ]
+        length = max(first, length - length % self.options.multiple)
+        cut = [item[:, :length].contiguous() if _is_sequence(item) else item for item in items]
         if is_mapping:
             return dict(zip(batch, cut, strict=True))
         return cut[0] if isinstance(batch, Tensor) else like(batch, *cut)
+
+
+def _is_sequence(item: Any) -> bool:
+    """Unlike a label for a whole sequence."""
+    return isinstance(item, Tensor) and item.ndim > 1

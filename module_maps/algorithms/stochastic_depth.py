@@ -25,6 +25,7 @@ class StochasticDepthHparams(AlgorithmHparams):
 
 class StochasticDepth(Algorithm):
     order = 10
+    _has_acted = False
 
     def on_setup(self, trainer: BaseTrainer) -> None:
         blocks = residual_blocks(trainer.model)
@@ -37,17 +38,22 @@ class StochasticDepth(Algorithm):
         for depth, ends in enumerate(blocks, 1):
             rate = self.options.drop_rate * depth / len(blocks)
             for end in ends:
-                drop = functools.partial(_drop, trainer, f"depth {len(self._hooks)}", rate)
+                drop = functools.partial(self._drop, trainer, f"depth {len(self._hooks)}", rate)
                 self._hooks.append(end.register_forward_hook(After(drop)))
+
+    def on_step(self, trainer: BaseTrainer) -> None:
+        # Another rank may have had no share of the step.
+        if trainer.step == 1 and trainer.rank == 0 and not self._has_acted:
+            raise self.refusal("the model is in eval mode, or calls none of its branch_ends")
 
     def on_close(self, trainer: BaseTrainer) -> None:
         for hook in self._hooks:
             hook.remove()
 
-
-def _drop(trainer: BaseTrainer, label: str, rate: float, branch: Tensor) -> Tensor:
-    # The model's mode, not the layer's: a frozen BatchNorm stays in eval mode while it trains.
-    if not trainer.model.training:
-        return branch
-    is_kept = trainer.sample_random(len(branch), label).uniform(*[1] * (branch.ndim - 1)) >= rate
-    return branch * (is_kept.to(branch.dtype) / (1 - rate))
+    def _drop(self, trainer: BaseTrainer, label: str, rate: float, branch: Tensor) -> Tensor:
+        # The model's mode, not the layer's: a frozen BatchNorm stays in eval mode while it trains.
+        if not trainer.model.training:
+            return branch
+        self._has_acted = True
+        draws = trainer.sample_random(len(branch), label).uniform(*[1] * (branch.ndim - 1))
+        return branch * ((draws >= rate).to(branch.dtype) / (1 - rate))

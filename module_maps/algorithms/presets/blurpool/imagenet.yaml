@@ -1,3 +1,3 @@
-# Zhang 2019: every pooling and strided convolution but the first.
+# After Zhang 2019: max-pooling and strided convolutions, less the one on the image itself.
 pooling: true
 convolutions: true

@@ -1,2 +1,2 @@
-# Zhang et al. 2018.
+# Zhang et al. 2018 found that 0.1 to 0.4 helps.
 alpha: 0.2

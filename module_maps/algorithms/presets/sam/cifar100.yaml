@@ -1,2 +1,2 @@
-# Foret et al. 2021.
+# As Kwon et al. 2021 set it for SAM.
 rho: 0.1
