@@ -9,6 +9,8 @@ from pathlib import Path
 
 import click
 import contenders
+import effects
+import overhead
 import scale
 from workloads import WORKLOADS
 
@@ -47,6 +49,27 @@ def scale_(names, folder):
         for name in names or scale.MEASUREMENTS:
             title, measure = scale.MEASUREMENTS[name]
             print_row(title, measure((folder or Path(scratch)).absolute()))
+
+
+@bench.command("overhead")
+@click.argument("names", nargs=-1, type=click.Choice(list(overhead.MEASUREMENTS)))
+def overhead_(names):
+    """What callbacks and meters add to a step, and algorithms beyond their arithmetic."""
+    print_row("Module", "Model", "Step, ms", "Overhead", is_heading=True)
+    for name in names or overhead.MEASUREMENTS:
+        for row in overhead.MEASUREMENTS[name]():
+            print_row(*row)
+
+
+@bench.command("effects")
+@click.option("--data", type=Path, help="A folder with Fashion-MNIST. By default it is downloaded.")
+@click.option("--epochs", default=4, show_default=True)
+@click.option("--processes", default=2, show_default=True, help="One-thread runs side by side.")
+def effects_(data, epochs, processes):
+    """Each image algorithm's accuracy and time on Fashion-MNIST, over three seeds."""
+    print_row("Algorithm", "Test accuracy, %", "Change", "Seconds", "Time / none", is_heading=True)
+    for row in effects.effects(data, epochs, processes):
+        print_row(*row)
 
 
 def time_in_new_process(contender, workload):

@@ -1,0 +1,53 @@
+"""What each image algorithm does to accuracy and time on Fashion-MNIST."""
+
+import multiprocessing
+import statistics
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+import torch
+
+from trainer import get_trainer, registry
+
+SEEDS = (0, 1, 2)
+#: The smallest built-in that every image algorithm can act on.
+MODEL = "model={name: resnet, blocks: [1, 1], width: 32, stem: imagenet}"
+
+
+class Timer:
+    def on_start(self, trainer):
+        self._began = time.perf_counter()
+
+    def on_end(self, trainer, result):
+        self.seconds = time.perf_counter() - self._began
+
+
+def train(data, epochs, algorithm, seed):
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as folder:
+        overrides = [MODEL, f"algorithms=[{algorithm}]", f"seed={seed}", "output=summary"]
+        overrides += [f"epoch_iter.num_epochs={epochs}", "distributed.num_gpus=0"]
+        overrides += [f"output.folder={folder}", *([f"input.folder={data}"] if data else [])]
+        result = get_trainer("fashion_mnist", overrides).run(watchers=[timer := Timer()])
+    return 100 * result["metrics"]["test_accuracy"], timer.seconds
+
+
+def effects(data, epochs, processes):
+    """Each algorithm has its default options."""
+    names = [name for name in registry.list_algorithms() if name != "seq_length_warmup"]
+    names = ["", *(f"{name}/0.5" if name == "scale_schedule" else name for name in names)]
+    with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
+        runs = {n: [pool.submit(train, data, epochs, n, seed) for seed in SEEDS] for n in names}
+        plain = None
+        for name, futures in runs.items():
+            accuracies, seconds = zip(*(future.result() for future in futures), strict=True)
+            accuracy, taken = statistics.mean(accuracies), statistics.mean(seconds)
+            plain = plain or (accuracy, taken)
+            yield (
+                f"`{name}`" if name else "none",
+                f"{accuracy:.2f} ± {statistics.stdev(accuracies):.2f}",
+                f"{accuracy - plain[0]:+.2f}",
+                f"{taken:.0f}",
+                f"{taken / plain[1]:.2f}",
+            )
