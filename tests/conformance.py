@@ -14,6 +14,8 @@ from trainer import RunStopped, get_trainer
 from trainer.opts.settings import LIST_PATHS, STAGE_PATHS
 
 STEPS = 7
+#: For the modules that have no default.
+_PRESETS = {"scale_schedule": "scale_schedule/1.5"}
 
 
 class Block(nn.Module):
@@ -114,7 +116,9 @@ def with_module(opts, kind, name):
     opts = copy.deepcopy(opts)
     model, data = opts["model"], opts["input"]["input_name_py"]
     if kind in LIST_PATHS:
-        (opts["output"] if kind == "meter" else opts)[LIST_PATHS[kind][-1]] = [name]
+        (opts["output"] if kind == "meter" else opts)[LIST_PATHS[kind][-1]] = [
+            _PRESETS.get(name, name)
+        ]
     elif kind == "schedule":
         model["parameter_update_py"]["schedule"] = name
     elif kind == "loss":

@@ -19,6 +19,7 @@ from trainer.distributed.ranks import Ranks, process_group
 from trainer.distributed.replicas import Replicas
 from trainer.engine.batches import BatchBuilder
 from trainer.engine.dealing import Dealer
+from trainer.engine.evaluation import refuse_empty_stream
 from trainer.engine.feed import Feed, MapFeed
 from trainer.engine.splits import is_stream
 from trainer.engine.stream import StreamFeed
@@ -114,6 +115,8 @@ def make_feeds(
         common = dataset, builder, dealer, settings.seed, is_train and wanted.drop_last
         if is_stream(dataset):
             feeds[split] = StreamFeed(*common, ranks)
+            if not is_train:
+                refuse_empty_stream(split, feeds[split])
         else:
             source = source_for(plan, dataset, builder)
             feeds[split] = MapFeed(*common, source, is_train and wanted.shuffle)
