@@ -1,12 +1,14 @@
 import pytest
 
-from trainer import MODULE_MAPS
+from trainer import MODULE_MAPS, registry
 
 
 @pytest.fixture(autouse=True)
 def own_directory_and_maps(tmp_path, monkeypatch):
     """Each test works in a new directory, and what it registers goes with it."""
     monkeypatch.chdir(tmp_path)
-    registered = list(MODULE_MAPS)
+    registered, decorated = list(MODULE_MAPS), dict(registry.entries)
     yield
     MODULE_MAPS[:] = registered
+    registry.entries.clear()
+    registry.entries.update(decorated)

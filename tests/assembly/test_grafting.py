@@ -131,7 +131,7 @@ def test_a_subclass_named_in_the_opts_supplies_a_stage_and_trains():
     trainer = get_trainer(tiny(_trainer_="own.py:Own"), ["model=null", "input.shape=[3]"])
     assert trainer.run()["step"] == 2
     assert isinstance(trainer.model, torch.nn.Sequential)
-    assert "no subclass of BaseTrainer" in refusal(tiny(_trainer_="torch.nn:Linear"))
+    assert "must be a subclass of BaseTrainer" in refusal(tiny(_trainer_="torch.nn:Linear"))
 
 
 def test_the_saved_opts_repeat_the_experiment_from_another_directory(monkeypatch):

@@ -88,8 +88,11 @@ def test_show_gives_options_defaults_and_presets():
 
 def test_show_works_for_every_listed_name_and_for_a_library_class():
     for kind, name, *_ in rows("list")[1:]:
-        first = rows("show", name)[0][0]
-        assert first.startswith("# ") if kind == "recipe" else first == f"{name} ({kind})"
+        shown = [row[0] for row in rows("show", name)]
+        if kind == "recipe":
+            assert (ROOT / f"recipes/{name}.yaml").read_text().partition("\n")[0] in shown
+        else:
+            assert f"{name} ({kind})" in shown
     assert ["alpha", "float", "0.99"] in rows("show", "torch.optim:RMSprop")
 
 

@@ -1,6 +1,8 @@
-"""Lets an ordinary class or factory stand in for a model, optimizer or input stage."""
+"""Lets an ordinary class or factory stand in for a stage, a callback or an algorithm."""
 
+import difflib
 import inspect
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from types import GenericAlias, SimpleNamespace
@@ -11,6 +13,7 @@ from typing_extensions import TypedDict
 
 from trainer.assembly.blueprint import Blueprint, Part
 from trainer.engine.data_spec import describe_dataset
+from trainer.engine.events import check_listener
 from trainer.engine.groups import parameter_groups
 from trainer.errors import OptsError
 from trainer.opts.component import Component, reference
@@ -19,6 +22,8 @@ from trainer.opts.validate import checked_type
 
 #: The default of a required option that `splits` may give instead.
 _LEFT_TO_SPLITS = object()
+
+_log = logging.getLogger("modmap")
 
 
 def adapt_model(factory: Callable[..., Any]) -> Blueprint:
@@ -55,11 +60,30 @@ def adapt_optimizer(factory: Callable[..., Any]) -> Blueprint:
     return Blueprint({"gen_optimizer_fun": Part(gen_optimizer_fun, extended)})
 
 
-class _OptimizerSection(SimpleNamespace):
-    def __getattr__(self, name: str) -> Any:
-        raise _MissingOptionError(
-            f"model.optimizer_py: {self.optimizer_type!r} needs the option {name!r}"
-        )
+def _optimizer_section(options: dict[str, Any], read: set[str]) -> SimpleNamespace:
+    """`config.optimizer`, which adds each name that is asked for to `read`."""
+
+    class Section(SimpleNamespace):
+        def __getattribute__(self, name: str) -> Any:
+            read.update(options if name == "__dict__" else [name])
+            return super().__getattribute__(name)
+
+        def __getattr__(self, name: str) -> Any:
+            raise _MissingOptionError(
+                f"model.optimizer_py: {options['optimizer_type']!r} needs the option {name!r}"
+            )
+
+    return Section(**options)
+
+
+def _check_all_read(name: str, options: Mapping[str, Any], read: set[str]) -> None:
+    """A factory has no signature to check its options against, only what it reads."""
+    rate = {"lr", "learning_rate"}
+    for unread in sorted(options.keys() - read - (rate if rate & read else set())):
+        problem = f"model.optimizer_py.{unread}: {name!r} didn't read this option."
+        if meant := difflib.get_close_matches(unread, read - options.keys(), n=1, cutoff=0.8):
+            raise OptsError(f"{problem} Did you mean {meant[0]!r}?")
+        _log.warning(problem)
 
 
 class _MissingOptionError(OptsError, AttributeError):
@@ -72,10 +96,26 @@ def adapt_config_factory(factory: Callable[..., Any], name: str) -> Blueprint:
         if len(rates) > 1:
             raise OptsError("model.optimizer_py: lr and learning_rate are one option; give one")
         rate = dict.fromkeys(("lr", "learning_rate"), rates[0]) if rates else {}
-        section = _OptimizerSection(**{**options, **rate, "optimizer_type": name})
-        return factory(model, SimpleNamespace(optimizer=section))
+        read: set[str] = set()
+        section = _optimizer_section({**options, **rate, "optimizer_type": name}, read)
+        optimizer = factory(model, SimpleNamespace(optimizer=section))
+        _check_all_read(name, options, read)
+        return optimizer
 
     return Blueprint({"gen_optimizer_fun": Part(gen_optimizer_fun, Signature({}, takes_rest=True))})
+
+
+def adapt_listener_factory(factory: Callable[..., Any]) -> Blueprint:
+    """A function that makes a callback or an algorithm stands in for its class."""
+
+    class Made:
+        def __new__(cls, /, **options: Any) -> Any:
+            made = factory(**options)
+            if not hasattr(made, "initialize_object"):
+                check_listener(made, f"what {factory.__name__} made: ")
+            return made
+
+    return Blueprint({"": Part(Made, read_signature(factory))})
 
 
 def adapt_input(factory: Callable[..., Any]) -> Blueprint:
@@ -89,7 +129,7 @@ def adapt_input(factory: Callable[..., Any]) -> Blueprint:
         own = {"split": split, "seed": seed}
         splits = options["splits"]
         if splits is None:
-            splits = {"train": {}} if options["split"] else {split: {}}
+            splits = {"train": {}} if options.get("split", "train") else {split: {}}
         if splits.get(split) is None:
             return None
         given = {**options, **splits[split]}

@@ -1,9 +1,11 @@
 """What `modmap list` shows. It imports no built-in, so it answers without waiting for torch."""
 
 import inspect
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from types import FunctionType
 
 from trainer.assembly.built_in import BuiltIn
 from trainer.assembly.kinds import KINDS
@@ -48,17 +50,24 @@ def catalogue(kind: str | None = None, map_references: Sequence[str] = ()) -> li
 
 
 def _entries(finder: Finder) -> Iterator[Listing]:
-    first_map: dict[str, str] = {}
+    earlier: dict[str, list[tuple[str | None, str]]] = {}
     for entry in all_entries(finder.maps):
         value, label = entry.value, display_name(Path(entry.map_label))
         kinds = [kind.name for kind in kinds_of(entry)]
         docstring = value.docstring() if isinstance(value, BuiltIn) else value.__doc__ or ""
-        if not kinds and inspect.isfunction(value):
+        if not kinds and inspect.isfunction(value) and not _is_pythons(value):
             kinds = [ANY_KIND]
         for kind in kinds:
             summary = "" if isinstance(value, dict) else docstring.strip().partition("\n")[0]
-            yield Listing(kind, entry.name, summary, label, first_map.get(entry.name))
-        first_map.setdefault(entry.name, label)
+            # An entry whose map gave it a kind hides no other kind.
+            hiding = (by for its, by in earlier.get(entry.name, ()) if its in (None, kind))
+            yield Listing(kind, entry.name, summary, label, next(hiding, None))
+        earlier.setdefault(entry.name, []).append((entry.kind, label))
+
+
+def _is_pythons(function: FunctionType) -> bool:
+    """Such as `dataclass`, which a map's file imports for its own use."""
+    return str(function.__module__).partition(".")[0] in sys.stdlib_module_names
 
 
 def _recipes() -> Iterator[Listing]:

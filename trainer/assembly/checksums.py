@@ -11,6 +11,7 @@ from trainer.assembly.built_in import PACKAGE
 from trainer.assembly.lookup import defining_file
 from trainer.assembly.maps import members
 from trainer.assembly.resolve import Resolution
+from trainer.assembly.siblings import with_siblings
 
 _INSTALLED = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
 
@@ -27,6 +28,7 @@ def source_checksums(resolution: Resolution) -> dict[str, str]:
         elif file not in files:
             # Defined in a script or a notebook, most of which has nothing to do with this run.
             sources[str(found.reference.without_preset)] = _function_sources(found.value)
+    files = with_siblings(files, resolution.finder.imports.folders)
     sources.update((str(file), file.read_bytes()) for file in sorted(files))
     return {name: hashlib.sha256(source).hexdigest() for name, source in sources.items()}
 

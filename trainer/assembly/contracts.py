@@ -1,11 +1,15 @@
 """Checks that what a reference named is a component of the wanted kind, and reads its blueprint."""
 
 import difflib
+import functools
 import inspect
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
-from trainer.assembly.adapters import ADAPTERS, adapt_config_factory
+from pydantic import StrictInt
+
+from trainer.assembly.adapters import ADAPTERS, adapt_config_factory, adapt_listener_factory
 from trainer.assembly.blueprint import Blueprint, Part
 from trainer.assembly.kinds import KINDS, METHOD_PARAMETERS, Kind
 from trainer.assembly.lookup import Found, adapted_kind
@@ -13,13 +17,16 @@ from trainer.assembly.maps import members
 from trainer.engine.events import check_listener
 from trainer.engine.meters import is_torchmetrics
 from trainer.errors import OptsError
-from trainer.opts.signature import read_signature
+from trainer.opts.signature import Signature, is_record, read_signature
 
 
 def read_blueprint(found: Found, kind: Kind, base: type) -> Blueprint:
     value = found.value
     if found.extras.get("takes_config"):
         return adapt_config_factory(value, found.reference.target)
+    is_declared = found.entry is not None and found.entry.kind == kind.name
+    if is_declared and kind.name in ("callback", "algorithm") and inspect.isfunction(value):
+        return adapt_listener_factory(value)
     if not kind.is_stage:
         return _object_blueprint(value, kind)
     if kind.name == "override":
@@ -129,7 +136,30 @@ def _object_blueprint(value: Any, kind: Kind) -> Blueprint:
     supplied = 0 if is_class else len(kind.arguments)
     if kind.name == "schedule" and _first_parameter(target) == "optimizer":
         supplied = 1
-    return Blueprint({"": Part(target, read_signature(target, supplied))})
+    signature = read_signature(target, supplied)
+    if kind.name == "schedule" and getattr(target, "__module__", "").startswith("torch."):
+        signature = _with_shares(signature)
+    part = Part(target, signature)
+    is_hparams = is_record(target) and hasattr(target, "initialize_object")
+    return Blueprint({"": part}, check=functools.partial(_try_out, target) if is_hparams else None)
+
+
+def _with_shares(signature: Signature) -> Signature:
+    """The lengths of torch's schedulers, typed as whole numbers, may be shares of the run too."""
+    wider: dict[Any, Any] = {int: StrictInt | float, int | None: StrictInt | float | None}
+    options = {
+        name: replace(option, annotation=wider.get(option.annotation, option.annotation))
+        for name, option in signature.options.items()
+    }
+    return replace(signature, options=options)
+
+
+def _try_out(hparams: Any, options: Mapping[str, Any]) -> None:
+    """Its `__post_init__` may have checks of its own."""
+    try:
+        hparams(**options)
+    except ValueError as error:
+        raise OptsError(str(error)) from None
 
 
 def _first_parameter(target: Any) -> str | None:

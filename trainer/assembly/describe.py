@@ -8,19 +8,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
+from trainer.assembly.blueprint import Blueprint, Part
 from trainer.assembly.catalogue import finder_with
 from trainer.assembly.contracts import read_blueprint
-from trainer.assembly.kinds import KINDS, METHOD_PARAMETERS
-from trainer.assembly.lookup import kinds_of
-from trainer.assembly.maps import Entry
+from trainer.assembly.doors.trainers import config_type, is_assembled, promoted
+from trainer.assembly.kinds import KINDS, METHOD_PARAMETERS, Kind
+from trainer.assembly.lookup import Finder, Found, kinds_of
+from trainer.assembly.maps import Entry, all_entries
 from trainer.assembly.presets import read_preset
-from trainer.assembly.resolve import resolve
+from trainer.assembly.resolve import find_trainer, resolve
 from trainer.base import BaseTrainer
 from trainer.errors import OptsError
 from trainer.opts.component import ReferenceOption
-from trainer.opts.load import OptsLike, load_opts
-from trainer.opts.signature import Option
-from trainer.opts.tree import Source, dotted
+from trainer.opts.load import OptsLike, load_config, load_opts
+from trainer.opts.recipes import shipped_recipes
+from trainer.opts.signature import Option, Signature, read_signature
+from trainer.opts.tree import Node, Source, dotted
 from trainer.opts.validate import default_node
 
 
@@ -41,9 +44,26 @@ class Explanation:
     methods: dict[str, str]
 
 
-def describe(name: str, map_references: Sequence[str] = ()) -> Description:
-    finder = finder_with(map_references)
-    found = finder.find(name, Source.command_line())
+def describe(name: str, map_references: Sequence[str] = ()) -> list[Description]:
+    """One for each kind that has the name; none if it is only a recipe's."""
+    finder, source = finder_with(map_references), Source.command_line()
+    named = [entry for entry in all_entries(finder.maps) if entry.name == name]
+    if name in shipped_recipes() and not named:
+        return []
+    kinds = dict.fromkeys(entry.kind for entry in named)
+    if not named or None in kinds:
+        return [_describe(name, finder.find(name, source), finder)]
+    return [_describe(name, finder.find(name, source, KINDS[str(k)]), finder) for k in kinds]
+
+
+def _blueprint(found: Found, kind: Kind) -> Blueprint:
+    if kind.name != "trainer":
+        return read_blueprint(found, kind, BaseTrainer)
+    signature = Signature({}) if is_assembled(found) else read_signature(config_type(found))
+    return Blueprint({"": Part(found.value, signature)})
+
+
+def _describe(name: str, found: Found, finder: Finder) -> Description:
     entry = found.entry
     if entry is None or found.reference.attribute is not None:
         entry = Entry(name, found.value, "")
@@ -51,7 +71,7 @@ def describe(name: str, map_references: Sequence[str] = ()) -> Description:
     if not kinds and not callable(found.value):
         raise OptsError(f"{name!r} defines no stage. To see a class or function in it, add :NAME")
     # Of anything else that can be called, every parameter is shown, as for a model's factory.
-    blueprints = [read_blueprint(found, k, BaseTrainer) for k in kinds or [KINDS["model"]]]
+    blueprints = [_blueprint(found, k) for k in kinds or [KINDS["model"]]]
     options = [_row(option) for each in blueprints for option in each.options().values()]
     if any(blueprint.takes_rest for blueprint in blueprints):
         options.append(("...", "any other option", ""))
@@ -67,17 +87,24 @@ def describe(name: str, map_references: Sequence[str] = ()) -> Description:
 
 
 def explain(opts: OptsLike, overrides: Sequence[str] = ()) -> Explanation:
+    tree = load_config(opts, overrides)
+    found = find_trainer(tree)
+    if found is not None and not is_assembled(found):
+        promoted(tree, config_type(found))
+        return Explanation(_values(tree), {"run": str(found.reference)})
     resolution = resolve(load_opts(opts, overrides))
-    values = []
-    for path, node in resolution.tree.leaves(keep_flat_lists=True):
-        values.append((dotted(path), _show(node.plain()), node.source.label))
     methods = dict.fromkeys(METHOD_PARAMETERS, resolution.base.__name__)
     for stage, slot in resolution.stages.items():
         for method in slot.blueprint.parts:
             origin = f"{stage} {slot.found.reference}"
             is_replacing = stage == "override" and method in methods
             methods[method] = f"{origin}, replacing {methods[method]}" if is_replacing else origin
-    return Explanation(values, methods)
+    return Explanation(_values(resolution.tree), methods)
+
+
+def _values(tree: Node) -> list[tuple[str, str, str]]:
+    leaves = tree.leaves(keep_flat_lists=True)
+    return [(dotted(path), _show(node.plain()), node.source.label) for path, node in leaves]
 
 
 def _row(option: Option) -> tuple[str, str, str]:

@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import Any, ClassVar
 
 from trainer.assembly.built_in import PACKAGE
-from trainer.assembly.maps import MODULE_MAPS, members
+from trainer.assembly.maps import DECORATED, MODULE_MAPS, Entry, members
 from trainer.errors import OptsError
 
 _SITE_PACKAGES = {sysconfig.get_path("purelib"), sysconfig.get_path("platlib")}
@@ -35,6 +35,8 @@ class ImportScope:
         self._files: dict[Path, ModuleType] = {}
         self._parked: dict[str, ModuleType] = {}
         self._foreign: set[str] = set()
+        #: What its files registered with the global registry, which comes and goes with them.
+        self.decorated: list[Entry] = []
         self.activate()
 
     @classmethod
@@ -50,6 +52,8 @@ class ImportScope:
         self._foreign = set(sys.modules)
         for name, module in self._parked.items():
             sys.modules.setdefault(name, module)
+        for entry in self.decorated:
+            DECORATED.entries.setdefault((entry.kind, entry.name), entry)
         for folder in self._folders:
             self._put_on_path(folder)
         importlib.invalidate_caches()
@@ -58,6 +62,10 @@ class ImportScope:
         if folder not in self._folders:
             self._folders.append(folder)
             self._put_on_path(folder)
+
+    @property
+    def folders(self) -> list[Path]:
+        return list(self._folders)
 
     def source_files(self) -> list[Path]:
         """The user's files that have been imported so far."""
@@ -72,7 +80,7 @@ class ImportScope:
             while (root / "__init__.py").is_file():
                 root = root.parent
             self.add_folder(root)
-            with _showing_traceback(file.name):
+            with _showing_traceback(file.name), self._noting_decorated():
                 self._files[file] = self._load(file, root)
         return self._files[file]
 
@@ -80,7 +88,7 @@ class ImportScope:
         """A module, or what is in one: `pkg.module` or `pkg.module.thing`."""
         if not all(part.isidentifier() for part in path.split(".")):
             raise OptsError(f"{path!r} is not an import path")
-        with _showing_traceback(path):
+        with _showing_traceback(path), self._noting_decorated():
             try:
                 return importlib.import_module(path)
             except ModuleNotFoundError as error:
@@ -92,6 +100,15 @@ class ImportScope:
             return getattr(sys.modules[parent], attribute)
         raise OptsError(f"can't import {path!r}: there is no module {missing!r}")
 
+    @contextmanager
+    def _noting_decorated(self) -> Iterator[None]:
+        before = dict(DECORATED.entries)
+        try:
+            yield
+        finally:
+            now = DECORATED.entries.items()
+            self.decorated += [entry for key, entry in now if before.get(key) is not entry]
+
     def _load(self, file: Path, root: Path) -> ModuleType:
         name = ".".join(file.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
         for imported in (sys.modules.get(name), sys.modules.get("__main__")):
@@ -99,7 +116,7 @@ class ImportScope:
                 assert imported is not None
                 return imported
         top = name.partition(".")[0]
-        if not top.isidentifier() or not _is_found_in(top, root):
+        if not top.isidentifier() or not is_found_in(top, root):
             # Its own name is taken, as trainer.py's is. A sibling still imports by its name.
             self.add_folder(file.parent)
             name = f"_modmap_{hashlib.sha256(bytes(file)).hexdigest()[:12]}"
@@ -130,7 +147,7 @@ class ImportScope:
             name
             for name in new
             if name.startswith("_modmap_")
-            or ("." not in name and any(_is_found_in(name, folder) for folder in self._folders))
+            or ("." not in name and any(is_found_in(name, folder) for folder in self._folders))
         }
         return {name: module for name, module in new.items() if name.partition(".")[0] in tops}
 
@@ -140,6 +157,9 @@ class ImportScope:
         self._parked = {name: own[name] for name in own if name.partition(".")[0] not in held}
         for name in self._parked:
             del sys.modules[name]
+        for gone in (each for each in self.decorated if each.module not in sys.modules):
+            if DECORATED.entries.get((gone.kind, gone.name)) is gone:
+                del DECORATED.entries[gone.kind, gone.name]
         sys.path[:] = [entry for entry in sys.path if entry not in self._path_entries]
         self._path_entries.clear()
 
@@ -158,7 +178,7 @@ def _is_from(module: ModuleType | None, file: Path) -> bool:
     return origin is not None and Path(origin).resolve() == file.resolve()
 
 
-def _is_found_in(name: str, folder: Path) -> bool:
+def is_found_in(name: str, folder: Path) -> bool:
     """Whether importing the top-level `name` gives something in `folder`."""
     if name in sys.modules:
         known = getattr(sys.modules[name], "__dict__", {})

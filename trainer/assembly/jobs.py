@@ -15,7 +15,8 @@ from typing import Any
 
 from trainer.assembly.built_in import BuiltIn
 from trainer.assembly.importing import ImportScope
-from trainer.assembly.maps import find_entry
+from trainer.assembly.maps import Entry, find_entry, map_folders, members
+from trainer.assembly.plugins import plugin_maps
 from trainer.assembly.resolve import Resolution
 from trainer.errors import OptsError
 from trainer.opts.interpolate import escape
@@ -35,10 +36,12 @@ def pack_job(resolution: Resolution, trainer_class: type, run_arguments: dict[st
     entries = [
         _packed(entry, f"the module {entry.name!r}")
         for entry in (found.entry for found in resolution.found)
-        # The ranks find the others by themselves.
-        if entry
-        and entry == find_entry(entry.name, (), entry.kind)
-        and not isinstance(entry.value, BuiltIn)
+        if entry and not _is_found_by_ranks(entry, resolution)
+    ]
+    # The maps themselves stay behind, so an empty entry tells of each one's presets.
+    entries += [
+        pickle.dumps(Entry(str(folder), None, "", file=str(folder / "presets")))
+        for folder in map_folders()
     ]
     return pickle.dumps(
         {
@@ -50,6 +53,16 @@ def pack_job(resolution: Resolution, trainer_class: type, run_arguments: dict[st
             "opts": opts,
             "arguments": _packed(run_arguments, "a watcher"),
         }
+    )
+
+
+def _is_found_by_ranks(entry: Entry, resolution: Resolution) -> bool:
+    """Whether it is a built-in, a package's, or comes from a file that the opts name."""
+    return (
+        isinstance(entry.value, BuiltIn)
+        or entry != find_entry(entry.name, (), entry.kind)
+        or entry in resolution.finder.imports.decorated
+        or any(members(each).get(entry.name) is entry.value for each, _ in plugin_maps())
     )
 
 

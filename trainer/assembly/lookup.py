@@ -2,13 +2,21 @@
 
 import inspect
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from trainer.assembly.importing import ImportScope
 from trainer.assembly.kinds import KINDS, METHOD_PARAMETERS, Kind
-from trainer.assembly.maps import Entry, ModuleMap, all_entries, find_entry, map_folders, members
+from trainer.assembly.maps import (
+    Entry,
+    ModuleMap,
+    all_entries,
+    find_entry,
+    map_folders,
+    members,
+    set_home,
+)
 from trainer.assembly.presets import find_presets, read_preset
 from trainer.errors import OptsError, suggest
 from trainer.opts.reference import Reference
@@ -40,6 +48,9 @@ class Finder:
         found = self._import(Reference.parse(text, source), source)
         if not (inspect.ismodule(found.value) or isinstance(found.value, Mapping)):
             raise OptsError(f"a module map is a Python module or a mapping; {text!r} is neither")
+        if found.reference.attribute is not None:
+            holder = self._import(replace(found.reference, attribute=None), source).value
+            set_home(found.value, getattr(holder, "__file__", None))
         self.maps.append(found.value)
         return found
 
@@ -100,11 +111,16 @@ def kinds_of(entry: Entry) -> list[Kind]:
     value = entry.value
     if entry.kind is not None:
         return [KINDS[entry.kind]]
+    if inspect.isclass(value) and "BaseTrainer" in (each.__name__ for each in value.__mro__):
+        return [KINDS["trainer"]]
     offers = value.__contains__ if isinstance(value, Mapping) else lambda name: hasattr(value, name)
     kinds = [kind for kind in KINDS.values() if kind.required and all(map(offers, kind.required))]
     other = adapted_kind(value)
     if other is None and any(map(offers, METHOD_PARAMETERS)):
         other = KINDS["override"]
+    is_listener = inspect.isclass(value) and any(name.startswith("on_") for name in dir(value))
+    if other is None and is_listener:
+        other = KINDS["callback"]
     return kinds or ([other] if other else [])
 
 

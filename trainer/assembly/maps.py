@@ -1,5 +1,6 @@
 """The store of entries: the registered maps, the decorators', packages', then the built-in one."""
 
+import functools
 import inspect
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -19,6 +20,9 @@ MODULE_MAPS: list[ModuleMap] = []
 #: The top-level code (a notebook cell) that last registered each name, by its namespace.
 _registered_by: dict[tuple[str, str], tuple[CodeType, ModuleMap]] = {}
 
+#: The file in which each registered mapping was named, by its id. Its presets are beside that.
+_homes: dict[int, tuple[ModuleMap, str | None]] = {}
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -29,6 +33,9 @@ class Entry:
     kind: str | None = None
     #: What its door recorded besides.
     extras: Mapping[str, Any] = field(default_factory=dict)
+    #: The name and file of the module in which a decorator registered it.
+    module: str = ""
+    file: str | None = None
 
     def load(self) -> Any:
         return self.value.load() if isinstance(self.value, BuiltIn) else self.value
@@ -65,6 +72,7 @@ def registerModuleMap(module_map: ModuleMap) -> None:
     caller = sys._getframe(1)
     namespace, code = caller.f_globals.get("__name__", ""), caller.f_code
     new = members(module_map)
+    set_home(module_map, caller.f_globals.get("__file__"))
 
     def is_run_again(known: ModuleMap, name: str, old: Any) -> bool:
         earlier_code, earlier_map = _registered_by.get((namespace, name), (code, None))
@@ -76,7 +84,7 @@ def registerModuleMap(module_map: ModuleMap) -> None:
         stale = [name for name, old in entries.items() if is_run_again(known, name, old)]
         if stale:
             # The new entries keep the old ones' place in the order of search.
-            kept = {name: old for name, old in entries.items() if name not in stale}
+            kept = _without(known, stale)
             MODULE_MAPS[position : position + 1] = [module_map, kept] if kept else [module_map]
             for key, (earlier_code, earlier_map) in _registered_by.items():
                 if earlier_map is known:
@@ -86,6 +94,19 @@ def registerModuleMap(module_map: ModuleMap) -> None:
         MODULE_MAPS.append(module_map)
     if code.co_name == "<module>":
         _registered_by.update({(namespace, name): (code, module_map) for name in new})
+
+
+def _without(module_map: ModuleMap, names: Sequence[str]) -> ModuleMap:
+    if isinstance(module_map, KindedMap):
+        return KindedMap(each for each in module_map.entries.values() if each.name not in names)
+    kept = {name: value for name, value in members(module_map).items() if name not in names}
+    set_home(kept, _file_of(module_map))
+    return kept
+
+
+def set_home(module_map: ModuleMap, file: str | None) -> None:
+    """A mapping has no file of its own to keep presets beside."""
+    _homes[id(module_map)] = module_map, file
 
 
 def getModule(name: str) -> Any:
@@ -117,25 +138,57 @@ def find_entry(
 
 def all_entries(local_maps: Sequence[ModuleMap] = ()) -> Iterator[Entry]:
     """Every entry in the order of search, shadowed ones included."""
-    for module_map in _maps(local_maps):
+    maps = _maps(local_maps)
+    decorated = {(entry.name, id(entry.value)) for entry in _kinded_entries(maps)}
+    for module_map in maps:
         if isinstance(module_map, KindedMap):
             yield from list(module_map.entries.values())
             continue
         label = getattr(module_map, "__file__", None) or getattr(module_map, "__name__", "a dict")
         for name, value in members(module_map).items():
-            yield Entry(name, value, label)
+            # A decorator knows more of an object than the module that defines it does.
+            is_known = (name, id(value)) in decorated or _is_modmaps_own(value)
+            if not (is_known and inspect.ismodule(module_map)):
+                yield Entry(name, value, label)
     for name, value in built_in_map().items():
         yield Entry(name, value, "built-in", value.kind.name)
 
 
 def map_folders(local_maps: Sequence[ModuleMap] = ()) -> list[Path]:
-    files = (getattr(module_map, "__file__", None) for module_map in _maps(local_maps))
-    return [Path(file).parent for file in files if file]
+    """Where the maps keep their presets, in the order of search."""
+    files: list[str | None] = []
+    for module_map in _maps(local_maps):
+        files += [_file_of(module_map), *(each.file for each in _kinded_entries([module_map]))]
+    return [Path(file).parent for file in dict.fromkeys(files) if file]
 
 
-def _maps(local_maps: Sequence[ModuleMap]) -> Iterator[ModuleMap]:
-    yield from (*local_maps, *MODULE_MAPS, DECORATED)
-    yield from plugin_maps().values()
+def _maps(local_maps: Sequence[ModuleMap]) -> list[ModuleMap]:
+    plugins = plugin_maps()  # First, since importing one may register more.
+    for module_map, file in plugins:
+        set_home(module_map, file)
+    maps = (*local_maps, *MODULE_MAPS, DECORATED, *(module_map for module_map, _ in plugins))
+    # The global registry may be named as a map too.
+    once = {id(each.entries if isinstance(each, KindedMap) else each): each for each in maps}
+    return list(once.values())
+
+
+def _kinded_entries(maps: Iterable[ModuleMap]) -> list[Entry]:
+    return [
+        entry for each in maps if isinstance(each, KindedMap) for entry in each.entries.values()
+    ]
+
+
+def _file_of(module_map: ModuleMap) -> str | None:
+    if inspect.ismodule(module_map):
+        return getattr(module_map, "__file__", None)
+    return _homes.get(id(module_map), (None, None))[1]
+
+
+def _is_modmaps_own(value: Any) -> bool:
+    """What a map's file imported from `trainer`, such as the base class of its algorithms."""
+    return not inspect.ismodule(value) and str(getattr(value, "__module__", "")).startswith(
+        "trainer."
+    )
 
 
 def members(holder: Any) -> dict[str, Any]:
@@ -147,9 +200,19 @@ def members(holder: Any) -> dict[str, Any]:
 
 
 def is_same_definition(old: Any, new: Any) -> bool:
+    if isinstance(old, functools.partial) and isinstance(new, functools.partial):
+        is_same_function = old.func is new.func or is_same_definition(old.func, new.func)
+        return is_same_function and repr((old.args, old.keywords)) == repr((new.args, new.keywords))
     if old is new or not (inspect.isclass(old) or inspect.isfunction(old)):
         return False
     is_same_name = all(
         getattr(old, key) == getattr(new, key, None) for key in ("__module__", "__qualname__")
     )
-    return is_same_name and "<lambda>" not in old.__qualname__
+    if is_same_name and inspect.isfunction(old) and old.__name__ == "<lambda>":
+        return not old.__closure__ and _body(old) == _body(new)
+    return is_same_name
+
+
+def _body(function: Any) -> tuple[Any, ...]:
+    code = function.__code__
+    return code.co_code, code.co_consts, code.co_names, repr(function.__defaults__)

@@ -64,7 +64,18 @@ def show_listings(listings: Sequence["Listing"]) -> None:
     _print_table(("kind", "name", "summary"), rows)
 
 
-def show_description(name: str, description: "Description") -> None:
+def show_descriptions(
+    name: str, descriptions: Sequence["Description"], recipe: Path | None
+) -> None:
+    for position, description in enumerate(descriptions):
+        print(end="\n" if position else "")
+        _show_description(name, description)
+    if recipe is not None:
+        print(end=f"\n{name} (recipe)\n\n" if descriptions else "")
+        print(end=recipe.read_text(encoding="utf-8"))
+
+
+def _show_description(name: str, description: "Description") -> None:
     print(f"{name} ({description.kind})" if description.kind else name)
     if description.docstring:
         print(f"\n{description.docstring}")

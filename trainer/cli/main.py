@@ -94,16 +94,11 @@ def list_(kind: str | None, maps: tuple[str, ...]) -> None:
 @_takes_maps
 def show(name: str, maps: tuple[str, ...]) -> None:
     """Show a module's options and presets, or a recipe's opts."""
-    from trainer.assembly.maps import find_entry
+    from trainer.assembly.describe import describe
+    from trainer.cli.display import show_descriptions
     from trainer.opts.recipes import shipped_recipes
 
-    if name in shipped_recipes() and find_entry(name) is None:
-        click.echo(shipped_recipes()[name].read_text(encoding="utf-8"), nl=False)
-        return
-    from trainer.assembly.describe import describe
-    from trainer.cli.display import show_description
-
-    show_description(name, describe(name, maps))
+    show_descriptions(name, describe(name, maps), shipped_recipes().get(name))
 
 
 @main.command()

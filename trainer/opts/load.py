@@ -26,6 +26,10 @@ MAX_EXTENDED_FILES = 100
 def load_opts(opts: OptsLike, overrides: Sequence[str] = ()) -> Node:
     """All the layers merged: parent files, the opts themselves, then the overrides."""
     layers, run_name = _all_layers(opts)
+    for layer in layers:
+        for key, item in layer.children():
+            if item.value is None and key in (*SECTIONS, "user"):
+                del layer.value[key]  # A heading with nothing under it.
     tree = apply_overrides(functools.reduce(merge, layers), overrides)
     output = tree.value.setdefault("output", Node({}, DEFAULT))
     if output.is_mapping and output.value.get("folder", Node(None, DEFAULT)).value is None:
@@ -79,9 +83,6 @@ def _read(file: Path) -> Node:
 
 def _layers(tree: Node, chain: tuple[Path, ...], seen: list[Path]) -> list[Node]:
     """`tree` after its ancestors, oldest first. `chain` holds the files that led to it."""
-    for key, item in tree.children():
-        if item.value is None and key in (*SECTIONS, "user"):
-            del tree.value[key]  # A heading with nothing under it.
     extends = tree.value.pop("extends", None)
     if extends is None or extends.is_none:
         return [tree]

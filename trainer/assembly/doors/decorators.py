@@ -1,6 +1,7 @@
 """`@registry.model("name")`, `registry.get_model("name")` and `registry.list_models()`."""
 
 import functools
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
@@ -9,6 +10,7 @@ from trainer.assembly.kinds import KINDS
 from trainer.assembly.lookup import kinds_of
 from trainer.assembly.maps import (
     DECORATED,
+    MODULE_MAPS,
     Entry,
     KindedMap,
     all_entries,
@@ -98,13 +100,27 @@ class ComponentRegistry(KindedMap):
             raise OptsError(f"opts couldn't name {name!r}, which would read as a preset or a file")
 
         def register(value: T) -> T:
-            old = self.entries.get((DOORS[door], name))
+            key, caller = (DOORS[door], name), sys._getframe(1).f_globals
+            old = self.entries.get(key)
             if old and old.value is not value and not is_same_definition(old.value, value):
                 raise OptsError(f"the {door} {name!r} is already registered, as {old.value!r}")
-            self.entries[DOORS[door], name] = Entry(name, value, "a registry", DOORS[door], extras)
+            module, file = caller.get("__name__", ""), caller.get("__file__")
+            self.entries[key] = Entry(
+                name, value, file or "a registry", key[0], extras, module, file
+            )
+            self._retire_earlier_definitions(key)
             return value
 
         return register
+
+    def _retire_earlier_definitions(self, key: tuple[str, str]) -> None:
+        """A cell that registers a new registry and then fills it may be run again."""
+        for other in MODULE_MAPS if self in MODULE_MAPS else ():
+            if other is self:
+                return
+            entries = other.entries if isinstance(other, KindedMap) else {}
+            if key in entries and is_same_definition(entries[key].value, self.entries[key].value):
+                del entries[key]
 
     def entry(self, door: str, name: str) -> Entry:
         entries = self.entries_of(door)
@@ -152,7 +168,7 @@ def plain_object(entry: Entry) -> Any:
 
     module = entry.load()
     if entry.value.kind.name == "optimizer":
-        return _optimizer_maker(module.gen_optimizer_fun)
+        return _optimizer_maker(module)
     if entry.value.kind.name == "input":
         return _dataset_maker(module)
     return main_object(module)
@@ -174,12 +190,18 @@ def _dataset_maker(module: Any) -> Callable[..., Any]:
 
 
 @functools.cache
-def _optimizer_maker(stage: Callable[..., Any]) -> Callable[..., Any]:
+def _optimizer_maker(module: Any) -> Callable[..., Any]:
     from torch import nn
+
+    from trainer.assembly.doors.options import bound
 
     def make(model: Any, **options: Any) -> Any:
         """Takes a model, or its parameters."""
-        is_model = isinstance(model, nn.Module)
-        return stage(None, model if is_model else nn.ParameterList(model), **options)
+        if not isinstance(model, nn.Module):
+            model = nn.ParameterList(model)
+            if not all(isinstance(each, nn.Parameter) for each in model):
+                raise OptsError("give a model or its parameters; groups go in the option `groups`")
+        keywords = bound("optimizer", module.__name__, options).keywords
+        return module.gen_optimizer_fun(None, model, **keywords["gen_optimizer_fun"])
 
     return make

@@ -1,9 +1,10 @@
 """`ComponentFactory`: builds what the global registry finds."""
 
-from typing import Any
+from typing import Any, get_origin
 
-from trainer.assembly.doors.decorators import registry
-from trainer.assembly.doors.options import preset_options
+from trainer.assembly.built_in import BuiltIn
+from trainer.assembly.doors.decorators import plain_object, registry
+from trainer.assembly.doors.options import bound, preset_options
 from trainer.errors import OptsError
 
 _REQUIRED = "REQUIRED"
@@ -27,8 +28,11 @@ class ComponentFactory:
     @staticmethod
     def create_callback(name: str, **kwargs: Any) -> Any:
         """`name` may have a preset."""
-        cls = registry.get_callback(name.partition("/")[0])
-        return cls(**{**preset_options("callback", name), **kwargs})
+        entry = registry.entry("callback", name.partition("/")[0])
+        if isinstance(entry.value, BuiltIn):
+            return bound("callback", name, kwargs).component().build()
+        # A user's may take live objects, which opts can't hold.
+        return plain_object(entry)(**{**preset_options("callback", name), **kwargs})
 
     @staticmethod
     def create_trainer_config(name: str, **dependencies: Any) -> tuple[Any, Any, dict[str, Any]]:
@@ -39,6 +43,6 @@ class ComponentFactory:
                 kwargs[key] = dependencies[key]
             elif isinstance(default, str) and default == _REQUIRED:
                 raise OptsError(f"the trainer {name!r} requires {key!r}, which wasn't given")
-            elif not isinstance(default, type):
+            elif not (isinstance(default, type) or get_origin(default)):
                 kwargs[key] = default
         return module["trainer_cls"], module["args_cls"], kwargs

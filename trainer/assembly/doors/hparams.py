@@ -1,5 +1,6 @@
 """An algorithm's options as a dataclass, with presets."""
 
+import copy
 import dataclasses
 import inspect
 from typing import Any, Self
@@ -8,13 +9,15 @@ from trainer.assembly.doors.decorators import plain_object, registry
 from trainer.assembly.doors.options import bound
 from trainer.assembly.maps import Entry
 from trainer.engine.algorithms import Algorithm
+from trainer.errors import OptsError
 from trainer.opts.signature import REQUIRED, read_signature
 
 
-@dataclasses.dataclass
 class AlgorithmHparams:
+    """No dataclass itself, so that a subclass may be a frozen one or not."""
+
     def initialize_object(self) -> Algorithm:
-        raise NotImplementedError(f"{type(self).__name__} must define initialize_object")
+        raise OptsError(f"{type(self).__name__} must define initialize_object")
 
     @classmethod
     def load(cls, preset: str | None = None) -> Self:
@@ -66,4 +69,4 @@ def _hparams_of(entry: Entry) -> type[AlgorithmHparams]:
 def _field(default: Any) -> Any:
     if default is REQUIRED:
         return dataclasses.field()
-    return dataclasses.field(default_factory=lambda: default)
+    return dataclasses.field(default_factory=lambda: copy.deepcopy(default))

@@ -60,13 +60,20 @@ class _FromConfig:
         given = {name: _read(section, name, None) for name in known}
         if "lr" in known and (rate := _read(section, "learning_rate", None)) is not None:
             given["lr"] = rate
-        slot = bound("optimizer", self._name, {k: v for k, v in given.items() if v is not None})
+        given = {name: value for name, value in given.items() if value is not None}
+        # Its own entry, since a factory that wraps it may have taken its name since.
+        slot = bound("optimizer", self._name, given, {self._entry.name: found.value})
         ((name, part),) = slot.blueprint.parts.items()
         return part.target(None, model, **slot.keywords[name])
 
 
 def _factory(entry: Entry, name: str) -> Callable[[Any, Any], Any]:
-    return entry.value if entry.extras.get("takes_config") else _FromConfig(entry, name)
+    if not entry.extras.get("takes_config"):
+        return _FromConfig(entry, name)
+    if name != entry.name:
+        raise OptsError(f"{name!r}: this factory is given the config as it is, so takes no preset")
+    factory: Callable[[Any, Any], Any] = entry.value
+    return factory
 
 
 def _read(holder: Any, key: str, *default: Any) -> Any:
