@@ -59,7 +59,7 @@ class BaseTrainer(FinishedRun):
         self.device = layout.device
         if layout.needs_launch:
             flags = {"fresh": fresh, "accept_changed_code": accept_changed_code}
-            job = self._experiment.pack(type(self), {**flags, "watchers": watchers})
+            job = self._experiment.pack(self, {**flags, "watchers": watchers})
             return self._finished_elsewhere(setting_up.launch_ranks(job, layout, self._settings))
         with ExitStack() as self._cleanup:
             enter, began = self._cleanup.enter_context, time.monotonic()

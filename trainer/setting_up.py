@@ -19,7 +19,6 @@ from trainer.distributed.ranks import Ranks, process_group
 from trainer.distributed.replicas import Replicas
 from trainer.engine.batches import BatchBuilder
 from trainer.engine.dealing import Dealer
-from trainer.engine.evaluation import refuse_empty_stream
 from trainer.engine.feed import Feed, MapFeed
 from trainer.engine.splits import is_stream
 from trainer.engine.stream import StreamFeed
@@ -114,9 +113,10 @@ def make_feeds(
         builder = BatchBuilder(stages.gen_input_builder_fun(dataset, is_train), stages.device)
         common = dataset, builder, dealer, settings.seed, is_train and wanted.drop_last
         if is_stream(dataset):
-            feeds[split] = StreamFeed(*common, ranks)
-            if not is_train:
-                refuse_empty_stream(split, feeds[split])
+            feeds[split] = stream = StreamFeed(*common, ranks)
+            # Now, since once there are checkpoints the corrected data would be refused.
+            if not is_train and stream.is_empty():
+                raise DataError(f"the {split} split is empty")
         else:
             source = source_for(plan, dataset, builder)
             feeds[split] = MapFeed(*common, source, is_train and wanted.shuffle)

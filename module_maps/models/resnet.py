@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from module_maps.models._creatable import Creatable
 from module_maps.models._sizes import image_shape, output_count
-from trainer import BaseTrainer, DataError
+from trainer import BaseTrainer, DataError, OptsError
 
 
 def _convolution(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Conv2d:
@@ -68,6 +68,8 @@ class ResNet(Creatable):
         zero_residuals: bool = True,
     ) -> None:
         super().__init__()
+        if stem not in ("small", "imagenet"):
+            raise OptsError(f"resnet: the stem is 'small' or 'imagenet', not {stem!r}")
         is_small = stem == "small"
         self.conv1 = _convolution(in_channels, width, *((3, 1) if is_small else (7, 2)))
         self.bn1 = nn.BatchNorm2d(width)

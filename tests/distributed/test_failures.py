@@ -67,12 +67,14 @@ def test_sigterm_to_one_rank_saves_and_stops_without_a_restart(monkeypatch):
     launched.assert_as_if_undisturbed()
 
 
-def test_sigterm_to_every_process_saves_once():
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_to_every_process_saves_once(number):
     launched.write_experiment()
     with waiting_launch("input.num_workers=2") as launcher:
         wait_until(lambda: len(living()) == 6)
         for pid in [*living(), launcher.pid]:
-            os.kill(pid, signal.SIGTERM)
+            os.kill(pid, number)
+            time.sleep(0.05)  # So that a rank hears it twice: directly, then from the launcher.
         launched.go_on()
         assert launcher.wait(120) == 75
         assert living() == []

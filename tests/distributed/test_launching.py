@@ -50,6 +50,7 @@ def test_a_guarded_script_may_define_its_own_map_and_base():
     script = """
 class Mine(BaseTrainer):
     def fun_conclude_operator(self):
+        assert (self.label, self.state["note"]) == ("set before the launch", 7)
         open(f"concluded-{self.rank}", "w").close()
 
 if __name__ == "__main__":
@@ -58,6 +59,7 @@ if __name__ == "__main__":
     opts = json.load(open("exp.json"))
     opts["model"]["model_name_py"] = "net"
     trainer = constructTrainerClass(Mine, opts)()
+    trainer.label, trainer.state["note"] = "set before the launch", 7
     print(trainer.run()["step"], type(trainer.model) is Net)
     torch.save(trainer.model.state_dict(), "after.pt")
 """

@@ -40,3 +40,17 @@ def test_an_empty_test_stream_is_refused_before_training_and_the_check_costs_no_
         run(Counting(0))
     assert not Path("run").exists()
     assert run(Counting(5)).metrics["test_loss"] == 3
+
+
+class Once(IterableDataset):
+    def __init__(self, size):
+        self.source = ((torch.tensor(float(number)),) for number in range(1, size + 1))
+
+    def __iter__(self):
+        yield from self.source
+
+
+def test_a_stream_that_can_be_read_only_once_is_scored_whole():
+    with pytest.raises(DataError, match="the test split is empty"):
+        run(Once(0))
+    assert run(Once(5)).metrics["test_loss"] == 3

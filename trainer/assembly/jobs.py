@@ -21,11 +21,12 @@ from trainer.assembly.resolve import Resolution
 from trainer.errors import OptsError
 from trainer.opts.interpolate import escape
 from trainer.opts.settings import TRAINER_KEY
+from trainer.stages import Stages
 
 
-def pack_job(resolution: Resolution, trainer_class: type, run_arguments: dict[str, Any]) -> bytes:
+def pack_job(resolution: Resolution, trainer: Any, run_arguments: dict[str, Any]) -> bytes:
     """Pickles of: the import path; the class or base; the maps' entries; the opts and arguments."""
-    opts = escape(resolution.tree.plain())
+    opts, trainer_class = escape(resolution.tree.plain()), type(trainer)
     is_assembled = "_is_grafted" in vars(trainer_class)
     if is_assembled and trainer_class.__base__ is not resolution.base:
         raise OptsError("with several ranks, name the override in the opts that are assembled")
@@ -51,6 +52,7 @@ def pack_job(resolution: Resolution, trainer_class: type, run_arguments: dict[st
             "is_assembled": is_assembled,
             "entries": entries,
             "opts": opts,
+            "attributes": _own_attributes(trainer),
             "arguments": _packed(run_arguments, "a watcher"),
         }
     )
@@ -64,6 +66,20 @@ def _is_found_by_ranks(entry: Entry, resolution: Resolution) -> bool:
         or entry in resolution.finder.imports.decorated
         or any(members(each).get(entry.name) is entry.value for each, _ in plugin_maps())
     )
+
+
+def _own_attributes(trainer: Any) -> dict[str, bytes | OptsError]:
+    """What the user set on it. One that can't travel is refused unless __init__ sets it."""
+    own = {
+        k: v for k, v in vars(trainer).items() if k[0] != "_" and k not in Stages.__annotations__
+    }
+    packed: dict[str, bytes | OptsError] = {}
+    for name, value in {**own, "state": trainer.state}.items():
+        try:
+            packed[name] = _packed(value, f"the trainer's attribute {name!r}")
+        except OptsError as refusal:
+            packed[name] = refusal
+    return packed
 
 
 def _refuse_patches(resolution: Resolution, trainer_class: type) -> None:

@@ -70,7 +70,16 @@ def _run(job: dict[str, Any]) -> Any:
         for watcher in arguments["watchers"]:
             if isinstance(watcher, AbstractContextManager):
                 displays.enter_context(watcher)
-        return cls().run(**arguments)
+        return _with_attributes(cls(), job["attributes"]).run(**arguments)
+
+
+def _with_attributes(trainer: Any, attributes: dict[str, Any]) -> Any:
+    for name, packed in attributes.items():
+        if isinstance(packed, bytes):
+            setattr(trainer, name, pickle.loads(packed))
+        elif name not in vars(trainer):
+            raise packed
+    return trainer
 
 
 def _join_the_other_hosts(rank: int, world_size: int) -> None:

@@ -1,6 +1,5 @@
 """Scores a split: every sample once, and no trace left on training."""
 
-import copy
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -14,7 +13,6 @@ from trainer.engine.feed import Feed
 from trainer.engine.gradients import Gradients
 from trainer.engine.meters import as_meter
 from trainer.engine.seeding import derive_seed, save_random_state, seed_generators
-from trainer.engine.stateful import is_stateful
 from trainer.engine.tally import Tally, read_outputs, weight_of
 from trainer.errors import DataError, OptsError, TrainingError
 from trainer.opts.component import Component
@@ -56,28 +54,11 @@ class Evaluator:
                         _update(meters, outputs)
         self._gradients.is_filler = False
         if not samples:
-            raise _empty(split)
+            raise DataError(f"the {split} split is empty")
         scores: dict[str, Any] = tally.means(self._ranks)
         others = self._ranks.everyones(meters if has_data and self._ranks.rank else None)
         scores |= self._ranks.from_first(lambda: _merged(meters, [*filter(None, others)]))
         return {f"{split}_{name}": value for name, value in scores.items()}
-
-
-def refuse_empty_stream(split: str, feed: Feed) -> None:
-    """Read its first batch now: once there are checkpoints, other data would be refused."""
-    dataset = feed.dataset
-    if hasattr(dataset, "__next__"):
-        return  # Its own iterator, which would lose that batch.
-    state = copy.deepcopy(dataset.state_dict()) if is_stateful(dataset) else None
-    with closing(feed.epoch(0)) as shares:
-        if next(shares, None) is None:
-            raise _empty(split)
-    if state is not None:
-        dataset.load_state_dict(state)
-
-
-def _empty(split: str) -> DataError:
-    return DataError(f"the {split} split is empty")
 
 
 def _merged(own: dict[str, Any], others: list[dict[str, Any]]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Turns the signals that end a job into a request to stop at the next step."""
 
+import os
 import signal
 import threading
 from collections.abc import Iterator
@@ -26,6 +27,7 @@ class StopSignal:
                 signal.signal(number, handler)
 
     def _note(self, number: int, _: Any) -> None:
-        if number == self.number == signal.SIGINT:
+        # An agent counts Ctrl-C itself, and its ranks may hear one twice: directly, and passed on.
+        if number == self.number == signal.SIGINT and "TORCHELASTIC_RUN_ID" not in os.environ:
             raise KeyboardInterrupt
         self.number = number

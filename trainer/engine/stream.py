@@ -26,6 +26,8 @@ class StreamFeed(Feed):
     _has_ended: bool = False
     #: The data set's own state, from a checkpoint's being loaded until the stream is next read.
     _loaded: dict[str, Any] | None = None
+    #: What `is_empty` began to read, for the next epoch to go on with.
+    _opened: tuple[int, Iterator[Any]] | None = None
 
     @property
     def stateful(self) -> Any:
@@ -41,12 +43,8 @@ class StreamFeed(Feed):
         return super().steps_per_epoch if is_known else None
 
     def epoch(self, epoch: int, first_step: int = 0) -> Generator[Share, None, None]:
-        if first_step == 0:
-            self._read, self._has_ended = 0, False
-        key, size = self._begin(epoch), self.dealer.global_batch_size
-        if self.shards_itself:
-            key = derive_seed(key, self.ranks.rank)
-        stream = self._samples(key)
+        key, stream = self._opened or self._open(epoch, first_step)
+        self._opened, size = None, self.dealer.global_batch_size
         while True:
             first = self._read
             deal = self._deal_own if self.shards_itself else self._deal_common
@@ -61,6 +59,29 @@ class StreamFeed(Feed):
             yield Share(batches, sizes, total, is_last)
             if is_last:
                 return
+
+    def is_empty(self) -> bool:
+        """Reads one sample, which isn't lost: the stream may be one that can be read only once."""
+        state = copy.deepcopy(self.dataset.state_dict()) if is_stateful(self.dataset) else None
+        key, stream = self._open(0, 0)
+        first = list(itertools.islice(stream, 1))
+        if state is None:
+            self._opened, self._read = (key, self._again(first, stream)), 0
+        else:
+            self.dataset.load_state_dict(state)
+        return self.ranks.total([len(first)]) == [0]
+
+    def _again(self, first: list[Any], stream: Iterator[Any]) -> Iterator[Any]:
+        self._read = len(first)
+        yield from itertools.chain(first, stream)
+
+    def _open(self, epoch: int, first_step: int) -> tuple[int, Iterator[Any]]:
+        if first_step == 0:
+            self._read, self._has_ended = 0, False
+        key = self._begin(epoch)
+        if self.shards_itself:
+            key = derive_seed(key, self.ranks.rank)
+        return key, self._samples(key)
 
     def state_dict(self) -> dict[str, Any]:
         state = {"read": self._read, "has_ended": self._has_ended, "shards": self._shards()}

@@ -58,5 +58,5 @@ class Experiment:
     activate_imports: Callable[[], None] = field(repr=False)
     #: Raises unless the given opts are this experiment's.
     check_same: Callable[[Any], None] = field(repr=False)
-    #: Given the trainer's class and `run`'s arguments, what another process needs to do the same.
-    pack: Callable[[type, dict[str, Any]], bytes] = field(repr=False)
+    #: Given the trainer and `run`'s arguments, what another process needs to do the same.
+    pack: Callable[[Any, dict[str, Any]], bytes] = field(repr=False)
