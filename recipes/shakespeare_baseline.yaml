@@ -1,4 +1,5 @@
 # nanoGPT's CPU recipe on Tiny Shakespeare. For a local copy: input.path=FILE
+seed: 1337 # nanoGPT's own.
 input:
   input_name_py: {name: text/shakespeare, context: 64, stride: 1}
 model:

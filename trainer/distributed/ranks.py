@@ -1,5 +1,6 @@
 """The ranks of a run, and the few ways in which they talk. With one rank, each is a no-op."""
 
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -105,6 +106,10 @@ def process_group(context: Any, layout: Layout, timeout: timedelta) -> Iterator[
     # Not after a failure: the others would see this rank go before it had said why.
     for group in ranks._groups if is_callers else [dist.group.WORLD]:
         dist.destroy_process_group(group)
+    if not is_callers:
+        # gloo's threads outlive their group, and abort the process if they find Python exiting
+        # when they come to release the last collective's tensors.
+        time.sleep(0.05)
 
 
 def _as_rendezvous(context: Any) -> Rendezvous:
