@@ -2,7 +2,7 @@
 extends: shakespeare_baseline
 model:
   model_name_py: {layers: 2}
-  optimizer_py: {lr: 4e-3, betas: [0.9, 0.95]}
-  parameter_update_py: {schedule: {final: 0.0}}
-epoch_iter: {num_steps: 1200, global_batch_size: 24, num_train_iteration_per_test: 400}
+  optimizer_py: {name: hybrid_muon_adamw/no_decay, lr: 1e-2}
+  parameter_update_py: {schedule: {name: wsd, decay: 0.6}, warmup: 30}
+epoch_iter: {num_steps: 800, global_batch_size: 24, num_train_iteration_per_test: 400}
 runtime: {precision: mixed}

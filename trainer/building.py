@@ -17,7 +17,7 @@ from trainer.engine.evaluation import Evaluator
 from trainer.engine.events import Events
 from trainer.engine.fingerprint import fingerprint
 from trainer.engine.gradients import Gradients
-from trainer.engine.optimizers import Rates, adopt, optimizers_in
+from trainer.engine.optimizers import Rates, adopt, needs_closure, optimizers_in
 from trainer.engine.precision import resolve_precision
 from trainer.engine.seeding import derive_seed, seed_generators
 from trainer.engine.splits import load_splits
@@ -120,6 +120,11 @@ class Building(Pieces):
         if self.optimizer is None and not hasattr(self.gen_optimizer_fun, "is_placeholder"):
             raise TrainingError("gen_optimizer_fun must return the optimizer; it returned None")
         self._rates = Rates(optimizers_in(self.optimizer))
+        steppers = optimizers_in(self.optimizer).values()
+        self._gradients.may_repeat |= any(needs_closure(each.__class__) for each in steppers)
+        self._gradients.may_repeat |= any(
+            hasattr(a, "on_gradients") for a in self._algorithms.values()
+        )
         update = self.gen_param_update_builder_fun(self.model, self.optimizer)
         self._update = _function(update, "gen_param_update_builder_fun", "update(step)")
 

@@ -1,5 +1,6 @@
 """The model of a run that this process didn't train, rebuilt from the run folder."""
 
+import copy
 import functools
 from typing import Any
 
@@ -24,6 +25,8 @@ class FinishedRun(Building):
 
     def _finished_elsewhere(self, result: dict[str, Any]) -> dict[str, Any]:
         self._is_finished_elsewhere = True
+        if isinstance(result, dict) and {"step", "metrics"} <= result.keys():
+            self._at.step, self._at.metrics = result["step"], copy.copy(result["metrics"])
         return result
 
     def _saved_model(self) -> nn.Module:

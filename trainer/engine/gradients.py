@@ -7,6 +7,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from trainer.distributed.blocks import save_buffers
 from trainer.distributed.replicas import Replicas
@@ -33,6 +34,8 @@ class Gradients:
         self.is_filler = False
         #: How many of this rank's samples of the step come before the batch in hand.
         self.offset = 0
+        #: Whether a pass may be repeated, so that `forward` mustn't change the step's own batches.
+        self.may_repeat = self.loss_scale is not None
         #: The norm of the gradient that was computed last.
         self.norm: Number = 0.0
 
@@ -76,6 +79,8 @@ class Gradients:
         inputs = None if self._strategy.needs_lockstep else only
         for position, (batch, size) in enumerate(zip(share.batches, share.sizes, strict=True), 1):
             self.is_filler = size == 0
+            if self.may_repeat:
+                batch = tree_map_only(Tensor, Tensor.clone, batch)
             outputs = read_outputs(self.call(forward, batch, is_last=position == count))
             weight = weight_of(outputs, size)
             tally.add(outputs, weight)
