@@ -121,7 +121,7 @@ class Building(Pieces):
             raise TrainingError("gen_optimizer_fun must return the optimizer; it returned None")
         self._rates = Rates(optimizers_in(self.optimizer))
         steppers = optimizers_in(self.optimizer).values()
-        self._gradients.may_repeat |= any(needs_closure(each.__class__) for each in steppers)
+        self._gradients.may_repeat |= any(needs_closure(each) for each in steppers)
         self._gradients.may_repeat |= any(
             hasattr(a, "on_gradients") for a in self._algorithms.values()
         )

@@ -140,7 +140,7 @@ class Pieces(Stages):
 
     def step_optimizer(self, optimizer: Any) -> None:
         """`optimizer.step()`, with a closure for one that must have it, as LBFGS must."""
-        if needs_closure(optimizer.__class__):
+        if needs_closure(optimizer):
             self._events.refuse_algorithms("on_gradients", "the optimizer computes its own again")
             optimizer.step(self.recompute_gradients)
         else:

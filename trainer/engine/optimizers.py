@@ -65,8 +65,12 @@ def _refuse_dense(optimizer: Optimizer, model: nn.Module) -> None:
             )
 
 
+def needs_closure(optimizer: Any) -> bool:
+    return _needs_closure(optimizer.__class__)
+
+
 @functools.cache
-def needs_closure(optimizer_class: Any) -> bool:
+def _needs_closure(optimizer_class: Any) -> bool:
     closure = inspect.signature(optimizer_class.step).parameters.get("closure")
     return closure is not None and closure.default is closure.empty
 
