@@ -1,5 +1,6 @@
 """The base trainer: set-up, the loop and the conclusion, in the order in which they happen."""
 
+import copy
 import logging
 import signal
 import time
@@ -41,6 +42,7 @@ class BaseTrainer(FinishedRun):
         self._settings = self._experiment.settings
         self._seed, self.folder = self._settings.seed, Path(self._settings.output.folder)
         self._at, self._state, self.data_spec = Position(), {}, None
+        self._first_state: dict[Any, Any] = {}
 
     def run(
         self,
@@ -73,7 +75,9 @@ class BaseTrainer(FinishedRun):
             self._make_listeners(watchers)
             splits = self._load_data(folder, claim)
             if claim.result is not None:
-                _log.info("The run in %s is finished. To train again, give --fresh.", self.folder)
+                _log.warning(
+                    "The run in %s is finished. To train again, give --fresh.", self.folder
+                )
                 return self._finished_elsewhere(claim.result)
             self._set_up(splits, layout, claim)
             self._resume(folder, claim)
@@ -123,7 +127,8 @@ class BaseTrainer(FinishedRun):
 
     def _forget_last_run(self) -> None:
         if self._at != Position() or "model" in vars(self):
-            self._at, self._state = Position(), {}
+            self._at, self._state = Position(), self._first_state
+        self._first_state = copy.deepcopy(self._state)
         vars(self).pop("model", None)
         self._stopwatch = Stopwatch()
         self._signal, self._stop_signal, self._wants_stop = StopSignal(), 0, False

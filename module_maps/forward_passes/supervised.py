@@ -7,12 +7,14 @@ into the weight of the batch. A loss of your own may return a dict of `loss` and
 import functools
 import inspect
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from module_maps.forward_passes._own_loss import LossWatch
 from module_maps.forward_passes._pairs import (
     NO_TARGET,
     as_prediction,
@@ -80,7 +82,11 @@ def gen_forward_pass_builder_fun(
                 prediction = prediction.unsqueeze(0)  # The model squeezed a batch of one away.
             target = _shaped_like(prediction, target)
             outputs["weight"] = len(target) if reduction == "batchmean" else target.numel()
-        value = criterion(prediction, target)
+        watch = LossWatch(prediction, target)
+        with nullcontext() if is_torchs else watch:
+            value = criterion(prediction, target)
+        if len(watch.weights) == 1:
+            outputs["weight"] = watch.weights[0]
         outputs |= value if isinstance(value, Mapping) else {"loss": value}
         return {"prediction": prediction, "target": target, **outputs}
 

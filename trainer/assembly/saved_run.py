@@ -10,10 +10,11 @@ from typing import Any
 import torch
 from torch import nn
 
+from trainer.assembly.contracts import has_own
 from trainer.assembly.graft import graft
 from trainer.assembly.resolve import resolve
 from trainer.base import BaseTrainer
-from trainer.errors import RunFolderError
+from trainer.errors import OptsError, RunFolderError
 from trainer.opts.frozen import FrozenDict, freeze
 from trainer.opts.interpolate import escape
 from trainer.opts.load import load_opts
@@ -54,6 +55,8 @@ def load_run(
     sources = trainer._experiment.source_checksums
     if edited := changed_sources(record.source_checksums, sources, old_folder, str(path)):
         _log.warning("Changed since the run in %s was trained: %s", path, ", ".join(edited))
+    if not has_own(type(trainer), "init_model"):
+        raise OptsError(f"the model of {path} came from a base class: pass that class as base=")
     model = trainer._saved_model()
     return SavedRun(path, model, trainer.opts, record.data_spec, read_result(path))
 

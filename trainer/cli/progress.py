@@ -7,6 +7,7 @@ from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from torch.nn.parameter import is_lazy
 
 from trainer.cli.display import format_metrics
 
@@ -35,7 +36,8 @@ class ProgressDisplay:
         # Not `total_steps`, whose reading tells the core that a stage depends on the length.
         self._total, self._first_step = trainer._total_steps, trainer.step
         self._began, self._last_line = time.monotonic(), -float("inf")
-        size = sum(parameter.numel() for parameter in trainer.model.parameters())
+        # A lazy layer has no size until its first batch.
+        size = sum(p.numel() for p in trainer.model.parameters() if not is_lazy(p))
         place = trainer.device.type + (f", {trainer.world_size} ranks" * (trainer.world_size > 1))
         print(f"Training {size:,} parameters on {place}, into {trainer.folder}", flush=True)
         if sys.stdout.isatty():

@@ -1,9 +1,11 @@
 """A checksum of a data set, by which a resumed run notices that its data has changed."""
 
+import dataclasses
 import hashlib
 import os
 from collections.abc import Iterator, Sized
 from pathlib import PurePath
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -51,6 +53,10 @@ def _contents(value: Any, depth: int) -> Iterator[Any]:
     elif isinstance(value, list | tuple | dict):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _contents(item, depth + 1)
+    elif isinstance(value, np.ndarray):
+        yield from _contents(value.tolist(), depth)
+    elif hasattr(type(value), "to_numpy"):  # A pandas table or column.
+        yield from _contents(value.to_numpy(), depth)
     elif callable(getattr(value, "fingerprint", None)):
         yield str(value.fingerprint())
     elif depth == 0 or isinstance(value, Dataset):
@@ -59,6 +65,12 @@ def _contents(value: Any, depth: int) -> Iterator[Any]:
         for item in getattr(value, "__dict__", {}).values():
             if _is_data(item, size):
                 yield from _contents(item, depth + 1)
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        yield from _contents(
+            [getattr(value, f.name, None) for f in dataclasses.fields(value)], depth
+        )
+    elif isinstance(value, SimpleNamespace):
+        yield from _contents(vars(value), depth)
 
 
 def _is_absolute_path(value: Any) -> bool:
@@ -71,10 +83,10 @@ def _is_data(item: Any, size: int | None) -> bool:
         is_per_sample = size is None or len(item) == size
         return is_per_sample or all(isinstance(each, Tensor | Dataset) for each in item)
     if isinstance(item, dict):
-        return all(isinstance(each, Tensor | np.ndarray | Dataset) for each in item.values())
+        return len(item) in (0, size) or any(_is_data(each, size) for each in item.values())
     if isinstance(item, str | bytes):
         return len(item) > _LONGEST_PATH
-    return isinstance(item, Tensor | np.ndarray | Dataset)
+    return isinstance(item, Tensor | np.ndarray | Dataset) or hasattr(type(item), "to_numpy")
 
 
 def _tensor_contents(tensor: Tensor) -> Iterator[Any]:

@@ -31,7 +31,10 @@ def load_splits(get: Callable[[str], Any], val: bool | float | None, seed: int) 
     splits = {}
     for split in ("train", "val", "test") if val is True else ("train", "test"):
         seed_generators(derive_seed(seed, "dataset", split))
-        dataset = get(split)
+        try:
+            dataset = get(split)
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError) as error:
+            raise DataError(f"can't read the {split} split: {error}") from error
         if dataset is None and split != "test":
             cure = "; give input.val a fraction to hold one out" if split == "val" else ""
             raise DataError(f"the input has no {split} split{cure}")

@@ -178,8 +178,11 @@ class RunFolder:
         self._record.watching_callbacks = request.watching_callbacks
         self._record.launches = sorted({*earlier.launches, *request.launch_names})
         result = None if length_changes else read_result(self.path)
-        if result is not None:
-            weights.has_final_weights(self.path)
+        if result is not None and not weights.has_final_weights(self.path):
+            is_lost = earlier.weights_checksum is not None
+            if is_lost and not list_checkpoints(self.path):
+                raise self.refusal("nothing left of its weights", [f"{weights.NAME} is missing"])
+            result = None if is_lost else result  # The last checkpoint gives them again.
         return Claim(opts, earlier, tuple(length_changes), result)
 
     def _edited_since(self, earlier: Record, checksums: dict[str, str]) -> list[str]:

@@ -1,5 +1,6 @@
 """Optimizers made by `factory(model, config)`, whose options are in `config.optimizer`."""
 
+import difflib
 import enum
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
@@ -57,6 +58,12 @@ class _FromConfig:
         found = Found(Reference(self._entry.name), self._entry.load())
         known = read_blueprint(found, KINDS["optimizer"], object).options()
         # One config often has the options of several optimizers, so the others' are passed over.
+        for key in section if isinstance(section, Mapping) else getattr(section, "__dict__", ()):
+            near = difflib.get_close_matches(key, [*known, "learning_rate"], n=1, cutoff=0.9)
+            if near and near != [key]:
+                raise OptsError(
+                    f"config.optimizer.{key} would be ignored. Did you mean {near[0]!r}?"
+                )
         given = {name: _read(section, name, None) for name in known}
         if "lr" in known and (rate := _read(section, "learning_rate", None)) is not None:
             given["lr"] = rate

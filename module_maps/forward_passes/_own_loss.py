@@ -1,0 +1,49 @@
+"""Watches a loss of the user's own for two things that would silently go wrong."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from trainer import DataError
+
+_CLASS_LOSSES = {f: inspect.signature(f) for f in (functional.cross_entropy, functional.nll_loss)}
+
+
+class LossWatch(TorchFunctionMode):
+    def __init__(self, prediction: Any, target: Tensor) -> None:
+        super().__init__()
+        self._prediction, self._target = prediction, target
+        #: What each mean cross-entropy in the loss was the mean over.
+        self.weights: list[Tensor] = []
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = function(*args, **(kwargs or {}))
+        if function in _CLASS_LOSSES:
+            self._note_weight(_CLASS_LOSSES[function].bind(*args, **(kwargs or {})).arguments)
+        elif {id(self._prediction), id(self._target)} <= set(map(id, args)):
+            self._refuse_broadcast(result)
+        return result
+
+    def _note_weight(self, given: dict[str, Any]) -> None:
+        labels, class_weights = given["target"], given.get("weight")
+        if given.get("reduction", "mean") == "mean" and not labels.is_floating_point():
+            counted = labels != given.get("ignore_index", -100)
+            if class_weights is not None:
+                counted = class_weights[labels.long() * counted] * counted
+            self.weights.append(counted.sum())
+
+    def _refuse_broadcast(self, result: Any) -> None:
+        count = len(self._target) if self._target.ndim else 0
+        shapes = {tuple(getattr(self._prediction, "shape", ())), tuple(self._target.shape)}
+        is_mismatched = count > 1 and shapes == {(count,), (count, 1)}
+        if is_mismatched and isinstance(result, Tensor) and result.shape == (count, count):
+            raise DataError(
+                f"the loss compares shapes ({count}, 1) and ({count},), which pairs every "
+                "prediction with every target. Give both one shape, as with .flatten()."
+            )
