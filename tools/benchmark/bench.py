@@ -63,7 +63,7 @@ def overhead_(names):
 
 @bench.command("effects")
 @click.option("--data", type=Path, help="A folder with Fashion-MNIST. By default it is downloaded.")
-@click.option("--epochs", default=4, show_default=True)
+@click.option("--epochs", default=3, show_default=True)
 @click.option("--processes", default=2, show_default=True, help="One-thread runs side by side.")
 def effects_(data, epochs, processes):
     """Each image algorithm's accuracy and time on Fashion-MNIST, over three seeds."""

@@ -7,6 +7,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 
 import torch
+from overhead import PRESETS
 
 from trainer import get_trainer, registry
 
@@ -36,7 +37,7 @@ def train(data, epochs, algorithm, seed):
 def effects(data, epochs, processes):
     """Each algorithm has its default options."""
     names = [name for name in registry.list_algorithms() if name != "seq_length_warmup"]
-    names = ["", *(f"{name}/0.5" if name == "scale_schedule" else name for name in names)]
+    names = ["", *(PRESETS.get(name, name) for name in names)]
     with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
         runs = {n: [pool.submit(train, data, epochs, n, seed) for seed in SEEDS] for n in names}
         plain = None

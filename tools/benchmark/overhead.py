@@ -31,6 +31,8 @@ OTHER_MODELS = {
     "progressive_resizing": ("ResNet", _RESNET),
     "seq_length_warmup": ("GPT", [*_GPT, "epoch_iter.global_batch_size=12"]),
 }
+#: For an algorithm that has no default.
+PRESETS = {"scale_schedule": "scale_schedule/0.5"}
 _WARM_UP = 10
 
 
@@ -96,11 +98,11 @@ def meters(batches=79):
     for name in registry.list_metrics():
         target = torch.randn(128, 10) if name in ("mae", "rmse", "r2") else labels
         outputs = {"prediction": scores, "target": target, "loss": scores.mean(), "weight": 128}
-        meter, began = as_meter(registry.get_metric(name)()), None
-        for _ in range(1 + batches):
-            meter.update(outputs)
-            began = began or time.perf_counter()
-        meter.compute()
+        for _ in ("warm-up", "timed"):
+            meter, began = as_meter(registry.get_metric(name)()), time.perf_counter()
+            for _ in range(batches):
+                meter.update(outputs)
+            meter.compute()
         yield name, "CNN", "", _share(1000 * (time.perf_counter() - began) / batches, plain)
 
 
@@ -111,7 +113,7 @@ def algorithms():
         if label not in plain:
             plain[label] = _step_and_outside(*model)
             yield "no algorithm", label, f"{plain[label][0]:.1f}", ""
-        step, outside = _step_and_outside(*model, f"algorithms=[{name}]")
+        step, outside = _step_and_outside(*model, f"algorithms=[{PRESETS.get(name, name)}]")
         yield name, label, f"{step:.1f}", _share(outside - plain[label][1], plain[label][0])
 
 

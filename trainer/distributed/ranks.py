@@ -1,8 +1,10 @@
 """The ranks of a run, and the few ways in which they talk. With one rank, each is a no-op."""
 
+import os
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -79,7 +81,8 @@ class Ranks:
         """Collectives of one group must come in one order, so a thread needs its own."""
         if self.world_size == 1:
             return self
-        self._groups.append(dist.new_group(backend="gloo", timeout=self.timeout))
+        with _threads_that_wait_their_turn():
+            self._groups.append(dist.new_group(backend="gloo", timeout=self.timeout))
         return replace(self, host_group=self._groups[-1])
 
 
@@ -94,13 +97,11 @@ def process_group(context: Any, layout: Layout, timeout: timedelta) -> Iterator[
         store = meeting.through(lambda: given).store
         if layout.ranks_per_host == world_size:
             stay_on_loopback()
-        dist.init_process_group(
-            backend or ("nccl" if layout.device.type == "cuda" else "gloo"),
-            store=store,
-            rank=rank,
-            world_size=world_size,
-            timeout=timeout,
-        )
+        backend = backend or ("nccl" if layout.device.type == "cuda" else "gloo")
+        with _threads_that_wait_their_turn():
+            dist.init_process_group(
+                backend, store=store, rank=rank, world_size=world_size, timeout=timeout
+            )
     ranks = Ranks(dist.get_rank(), dist.get_world_size(), timeout=timeout)
     yield ranks if dist.get_backend() == "gloo" else ranks.for_another_thread()
     # Not after a failure: the others would see this rank go before it had said why.
@@ -110,6 +111,25 @@ def process_group(context: Any, layout: Layout, timeout: timedelta) -> Iterator[
         # gloo's threads outlive their group, and abort the process if they find Python exiting
         # when they come to release the last collective's tensors.
         time.sleep(0.05)
+
+
+@contextmanager
+def _threads_that_wait_their_turn() -> Iterator[None]:
+    """Threads started meanwhile inherit a policy under which waking up preempts nobody.
+
+    With a rank on every core, gloo's socket thread would otherwise displace the thread that is
+    sending, and then spin on that thread's lock for the rest of its time slice.
+    """
+    is_changed = False
+    if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
+        with suppress(OSError):  # Some sandboxes forbid it.
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+            is_changed = True
+    try:
+        yield
+    finally:
+        if is_changed:
+            os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
 
 
 def _as_rendezvous(context: Any) -> Rendezvous:

@@ -6,6 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from safetensors import SafetensorError
 from torch import Tensor
@@ -20,6 +21,7 @@ from trainer.store.tensor_files import write_tensors
 
 #: Below this, writing takes about as long as the copy that would hide it.
 _BACKGROUND_BYTES = 16 << 20
+_HUGE_BYTES = 4 << 20
 
 Files = dict[str, str | dict[str, Tensor]]
 
@@ -77,7 +79,7 @@ class Writer:
         def copy(name: str, key: str, tensor: Tensor) -> Tensor:
             room = spare.pop((name, key), None)
             if room is None or (room.shape, room.dtype) != (tensor.shape, tensor.dtype):
-                room = torch.empty(tensor.shape, dtype=tensor.dtype)
+                room = _room_for(tensor)
             self._copies[name, key] = room.copy_(tensor)
             return room
 
@@ -111,6 +113,13 @@ class Writer:
             outcome = str(error)
         written: list[Any] = ranks.everyones(outcome)
         ranks.from_first(commit)
+
+
+def _room_for(tensor: Tensor) -> Tensor:
+    """numpy asks the kernel for huge pages, which are far quicker to touch for the first time."""
+    if tensor.nbytes < _HUGE_BYTES:
+        return torch.empty(tensor.shape, dtype=tensor.dtype)
+    return torch.from_numpy(np.empty(tensor.nbytes, np.uint8)).view(tensor.dtype).view(tensor.shape)
 
 
 def _write_files(folder: Path, files: Files) -> dict[str, str]:
