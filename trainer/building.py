@@ -119,9 +119,9 @@ class Building(Pieces):
         self.optimizer = self.gen_optimizer_fun(self.model)
         if self.optimizer is None and not hasattr(self.gen_optimizer_fun, "is_placeholder"):
             raise TrainingError("gen_optimizer_fun must return the optimizer; it returned None")
-        self._rates = Rates(optimizers_in(self.optimizer))
-        steppers = optimizers_in(self.optimizer).values()
-        self._gradients.may_repeat |= any(needs_closure(each) for each in steppers)
+        optimizers = optimizers_in(self.optimizer)
+        self._rates = Rates(optimizers)
+        self._gradients.may_repeat |= any(map(needs_closure, optimizers.values()))
         self._gradients.may_repeat |= any(
             hasattr(a, "on_gradients") for a in self._algorithms.values()
         )

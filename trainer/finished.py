@@ -10,7 +10,7 @@ from trainer.building import Building
 from trainer.engine.algorithms import build_algorithms
 from trainer.engine.events import Events
 from trainer.engine.seeding import save_random_state
-from trainer.store.record import read_opts, read_record
+from trainer.store.record import read_record
 
 
 class FinishedRun(Building):
@@ -33,13 +33,12 @@ class FinishedRun(Building):
         """`init_model` sees the `self` that it saw in training, and the data isn't needed."""
         record = read_record(self.folder)
         self.data_spec, self.rank, self.world_size = record.data_spec, 0, 1
-        self.global_batch_size = read_opts(self.folder)["epoch_iter"]["global_batch_size"]
+        self.global_batch_size = record.opts["epoch_iter"]["global_batch_size"]
         start = record.starts[-1] if record.starts else {}
         self._total_steps = start.get("total_steps")
         self.steps_per_epoch = start.get("steps_per_epoch")
-        self._is_finished_elsewhere = (
-            False  # Or an init_model that looks for `model` would recurse.
-        )
+        # Or an init_model that looks for `model` would recurse.
+        self._is_finished_elsewhere = False
         restore_random = save_random_state(self.device)
         try:
             algorithms = build_algorithms(self._experiment.components["algorithm"])

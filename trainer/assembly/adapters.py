@@ -1,7 +1,6 @@
 """Lets an ordinary class or factory stand in for a stage, a callback or an algorithm."""
 
 import difflib
-import inspect
 import logging
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -17,7 +16,7 @@ from trainer.engine.events import check_listener
 from trainer.engine.groups import parameter_groups
 from trainer.errors import OptsError
 from trainer.opts.component import Component, reference
-from trainer.opts.signature import REQUIRED, Option, Signature, read_signature
+from trainer.opts.signature import REQUIRED, Option, Signature, first_parameter, read_signature
 from trainer.opts.validate import checked_type
 
 #: The default of a required option that `splits` may give instead.
@@ -38,7 +37,7 @@ def adapt_model(factory: Callable[..., Any]) -> Blueprint:
 
 
 def adapt_optimizer(factory: Callable[..., Any]) -> Blueprint:
-    wants_model = next(iter(inspect.signature(factory).parameters), None) == "model"
+    wants_model = first_parameter(factory) == "model"
     signature, grouping = read_signature(factory, 1), read_signature(parameter_groups, 1).options
     added = {} if wants_model or grouping.keys() & signature.options.keys() else grouping
 

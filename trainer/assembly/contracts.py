@@ -17,7 +17,7 @@ from trainer.assembly.maps import members
 from trainer.engine.events import check_listener
 from trainer.engine.meters import is_torchmetrics
 from trainer.errors import OptsError
-from trainer.opts.signature import Signature, is_record, read_signature
+from trainer.opts.signature import Signature, first_parameter, is_record, read_signature
 
 
 def read_blueprint(found: Found, kind: Kind, base: type) -> Blueprint:
@@ -31,7 +31,7 @@ def read_blueprint(found: Found, kind: Kind, base: type) -> Blueprint:
         return _object_blueprint(value, kind)
     if kind.name == "override":
         return _override_blueprint(value, base)
-    if inspect.isfunction(value) and _first_parameter(value) == "self":
+    if inspect.isfunction(value) and first_parameter(value) == "self":
         value = {kind.required[0]: value}
     offered = _everything_in(value)
     if callable(value) and kind.required[0] not in offered and kind.name in ADAPTERS:
@@ -134,7 +134,7 @@ def _object_blueprint(value: Any, kind: Kind) -> Blueprint:
         except TypeError:
             raise OptsError(f"{kind.with_article} takes ({', '.join(kind.arguments)})") from None
     supplied = 0 if is_class else len(kind.arguments)
-    if kind.name == "schedule" and _first_parameter(target) == "optimizer":
+    if kind.name == "schedule" and first_parameter(target) == "optimizer":
         supplied = 1
     signature = read_signature(target, supplied)
     if kind.name == "schedule" and getattr(target, "__module__", "").startswith("torch."):
@@ -160,10 +160,6 @@ def _try_out(hparams: Any, options: Mapping[str, Any]) -> None:
         hparams(**options)
     except ValueError as error:
         raise OptsError(str(error)) from None
-
-
-def _first_parameter(target: Any) -> str | None:
-    return next(iter(inspect.signature(target).parameters), None)
 
 
 def main_object(module: Any) -> Any:

@@ -33,8 +33,7 @@ class ProgressDisplay:
         self._is_shown = trainer.rank == 0
         if not self._is_shown:
             return
-        # Not `total_steps`, whose reading tells the core that a stage depends on the length.
-        self._total, self._first_step = trainer._total_steps, trainer.step
+        self._total, self._first_step = trainer.planned_steps, trainer.step
         self._began, self._last_line = time.monotonic(), -float("inf")
         # A lazy layer has no size until its first batch.
         size = sum(p.numel() for p in trainer.model.parameters() if not is_lazy(p))

@@ -15,7 +15,6 @@ from trainer.opts.tree import DEFAULT, KeyPath, Node, where
 _KEY = re.compile(r"(?<!\\)\$\{([\w.]+)\}")
 _RUN_FOLDER = ("output", "folder")
 _OPENING = re.compile(r"(\\*)\$\{")
-_ESCAPED_OPENING = re.compile(r"(\\*)\1\\\$\{")
 
 
 def interpolate(root: Node, node: Node, path: KeyPath) -> None:
@@ -36,19 +35,11 @@ def interpolate(root: Node, node: Node, path: KeyPath) -> None:
 
 def escape(value: Any) -> Any:
     """Plain data, written so that reading it as opts interpolates nothing."""
-    return _substitute(value, _OPENING, r"\1\1\\${")
-
-
-def unescape(value: Any) -> Any:
-    return _substitute(value, _ESCAPED_OPENING, r"\1${")
-
-
-def _substitute(value: Any, pattern: re.Pattern[str], replacement: str) -> Any:
     if isinstance(value, dict):
-        return {key: _substitute(item, pattern, replacement) for key, item in value.items()}
+        return {key: escape(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_substitute(item, pattern, replacement) for item in value]
-    return pattern.sub(replacement, value) if isinstance(value, str) else value
+        return [escape(item) for item in value]
+    return _OPENING.sub(r"\1\1\\${", value) if isinstance(value, str) else value
 
 
 def _is_pending(leaf: Node) -> bool:

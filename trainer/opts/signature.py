@@ -115,3 +115,7 @@ def _fields(record: Any) -> dict[str, Option]:
         if field.init:
             options[field.name] = Option(field.name, _evaluate(field.type, namespace), default)
     return options
+
+
+def first_parameter(target: Callable[..., Any]) -> str | None:
+    return next(iter(inspect.signature(target).parameters), None)

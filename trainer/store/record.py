@@ -79,7 +79,3 @@ def read_json(file: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise RunFolderError(f"{file} wasn't written by modmap")
     return content
-
-
-def read_opts(folder: Path) -> dict[str, Any]:
-    return read_record(folder).opts
