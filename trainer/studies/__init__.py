@@ -1,0 +1,1 @@
+"""What drives whole runs, and uses finished ones."""
