@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from module_maps._hub import is_from_transformers
 from trainer import BaseTrainer, DataError, TrainingError
 
 NO_TARGET = -100
@@ -26,7 +27,26 @@ def labels_in_data(trainer: BaseTrainer, key: str) -> int:
     return (trainer.data_spec.get(key) or 0) if isinstance(trainer.data_spec, dict) else 0
 
 
+def caller(model: nn.Module) -> Callable[[Any], Any]:
+    """The function from a batch's inputs to what the model returns."""
+    if not is_from_transformers(model):
+        return model
+
+    def call(inputs: Any) -> Any:
+        # A cache of keys and values is of no use here, and recomputing a block would add to it.
+        options = {"use_cache": False} if getattr(model.config, "use_cache", False) else {}
+        if isinstance(inputs, Mapping):
+            return model(**{**options, **inputs})
+        if isinstance(inputs, Tensor) and inputs.is_floating_point():
+            inputs = inputs.to(model.dtype)
+        return model(inputs, **options)
+
+    return call
+
+
 def as_prediction(returned: Any) -> Tensor:
+    if isinstance(logits := getattr(returned, "logits", None), Tensor):
+        return logits.to(torch.promote_types(logits.dtype, torch.float32))
     if not isinstance(returned, Tensor):
         raise TrainingError(
             f"this forward pass needs a model that returns one tensor, not a "

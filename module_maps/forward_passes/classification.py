@@ -9,7 +9,13 @@ from pydantic import NonNegativeFloat
 from torch import nn
 from torch.nn import functional
 
-from module_maps.forward_passes._pairs import class_loss, class_scores, labels_in_data, split_pair
+from module_maps.forward_passes._pairs import (
+    caller,
+    class_loss,
+    class_scores,
+    labels_in_data,
+    split_pair,
+)
 from trainer import BaseTrainer
 
 default_meters = ["accuracy"]
@@ -24,11 +30,11 @@ def gen_forward_pass_builder_fun(
 ) -> Callable[[Any], dict[str, Any]]:
     weights = None if class_weights is None else torch.tensor(class_weights, device=self.device)
     loss = functools.partial(functional.cross_entropy, weight=weights)
-    labels = labels_in_data(self, "num_classes")
+    labels, call = labels_in_data(self, "num_classes"), caller(model)
 
     def forward(batch: Any) -> dict[str, Any]:
         inputs, target = split_pair(batch)
-        scores = class_scores(self, model(inputs), target)
+        scores = class_scores(self, call(inputs), target)
         return class_loss(loss, scores, target, weights, known_labels=labels)
 
     return forward

@@ -14,10 +14,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from module_maps._hub import named_model
 from module_maps.forward_passes._own_loss import LossWatch
 from module_maps.forward_passes._pairs import (
     NO_TARGET,
     as_prediction,
+    caller,
     class_loss,
     class_scores,
     labels_in_data,
@@ -68,10 +70,12 @@ def gen_forward_pass_builder_fun(
     labels = labels_in_data(self, "num_classes")
     known_as = loss.target, *type(criterion).__mro__
     kind = next((kind for each, kind in _PREDICTION_KINDS.items() if each in known_as), None)
+    # With a model of the user's own, their loss may want all that the model returns.
+    call, wants_logits = caller(model), named_model(self) is not None
 
     def forward(batch: Any) -> dict[str, Any]:
         inputs, target = split_pair(batch)
-        prediction = model(inputs)
+        prediction = as_prediction(call(inputs)) if wants_logits else call(inputs)
         if is_over_classes:
             scores = class_scores(self, prediction, target)
             return class_loss(criterion, scores, target, weights, ignored, labels)

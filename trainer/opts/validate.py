@@ -91,10 +91,13 @@ def _parse(annotation: Any, node: Node, path: KeyPath) -> Any:
     except (PydanticUserError, TypeError):
         return node.plain()  # An annotation that says nothing checkable, such as a Protocol.
     readings = [node.plain(), node.plain(as_text=True), *filter(None, [node.text])]
-    failures = []
+    # For the validator of an option that is only sometimes a path.
+    failures, context = [], {"locate": node.source.locate}
     for reading in readings:
         try:
-            value = adapter.validate_python((reading,), extra=_extra_keys(annotation))[0]
+            (value,) = adapter.validate_python(
+                (reading,), extra=_extra_keys(annotation), context=context
+            )
             # For an `Iterable`, pydantic gives an iterator, which a second reader would find empty.
             return list(value) if isinstance(value, Iterator) else value
         except ValidationError as error:
