@@ -17,12 +17,12 @@ from trainer import BaseTrainer, OptsError, get_trainer, load_run, read_metrics
 ATTRIBUTES = {
     *("opts", "data_spec", "model", "optimizer", "device", "rank", "world_size", "folder"),
     *("step", "total_steps", "steps_per_epoch", "global_batch_size", "state", "metrics", "meeting"),
-    *("planned_steps", "length_scale", "evaluated_step", "gradient_norm", "effort"),
+    *("planned_steps", "length_scale", "evaluated_step", "gradient_norm", "effort", "other_data"),
 }
 PIECES = {
     *("compute_gradients", "update_parameters", "clip_gradients", "gather", "call_model"),
     *("evaluating", "log", "request_stop", "replaced"),
-    *("recompute_gradients", "step_optimizer", "sample_random"),
+    *("recompute_gradients", "step_optimizer", "sample_random", "predict_dataset"),
 }
 REPLACEABLE = {
     *("get_input_dataset", "get_model_input_fun", "gen_input_builder_fun", "init_model"),
@@ -31,6 +31,7 @@ REPLACEABLE = {
     *("fun_per_epoch_b4RunNet", "fun_per_iter_b4RunNet"),
     *("fun_per_iter_aftRunNet", "fun_per_epoch_aftRunNet"),
     *("run_training_net", "run_testing_net", "checkpoint", "export_model"),
+    *("make_predictions", "continue_text", "write_deployable"),
 }
 
 

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from trainer.engine.batches import BatchTransform
     from trainer.engine.groups import Group, parameter_groups
     from trainer.engine.meters import as_meter
+    from trainer.engine.predictions import prediction_columns
     from trainer.engine.progress import Length, Progress
     from trainer.engine.seeding import SampleRandom
     from trainer.errors import (
@@ -39,6 +40,9 @@ if TYPE_CHECKING:
     from trainer.opts.component import Component, reference
     from trainer.opts.settings import TRAINER_KEY
     from trainer.store.metric_log import read_metrics
+    from trainer.studies.exporting import export_run
+    from trainer.studies.predicting import predict_run
+    from trainer.studies.scoring import evaluate_run
 
 __all__ = [
     "MODULE_MAPS",
@@ -67,6 +71,8 @@ __all__ = [
     "TrainingError",
     "as_meter",
     "constructTrainerClass",
+    "evaluate_run",
+    "export_run",
     "getClassFromModule",
     "getModule",
     "get_algorithm_registry",
@@ -77,6 +83,8 @@ __all__ = [
     "load_run",
     "overrideAdditionalMethods",
     "parameter_groups",
+    "predict_run",
+    "prediction_columns",
     "preset_options",
     "read_metrics",
     "reference",
@@ -98,6 +106,7 @@ _HOMES = (
     "engine.batches",
     "engine.groups",
     "engine.meters",
+    "engine.predictions",
     "engine.algorithms",
     "distributed.meeting",
     "store.metric_log",
@@ -109,6 +118,9 @@ _HOMES = (
     "assembly.doors.hparams",
     "assembly.doors.optimizer_factories",
     "assembly.doors.trainers",
+    "studies.scoring",
+    "studies.predicting",
+    "studies.exporting",
 )
 
 

@@ -107,13 +107,14 @@ class Building(Pieces):
         self._stand_ins = StandIns(model, self._events)
 
     def _make_forward_passes(self) -> None:
-        def built(is_train: bool) -> Callable[[Any], Any]:
-            forward = self.gen_forward_pass_builder_fun(self.model, is_train)
-            return _function(forward, "gen_forward_pass_builder_fun", "forward(batch)")
-
-        self._train_forward = built(True)
-        self._test_forward = built(False) if len(self._feeds) > 1 else self._train_forward
+        self._test_forward = self._train_forward = self._built_forward(is_train=True)
+        if len(self._feeds) > 1:
+            self._test_forward = self._built_forward(is_train=False)
         self._forward = self._events.around_forward(self._train_forward)
+
+    def _built_forward(self, is_train: bool) -> Callable[[Any], Any]:
+        forward = self.gen_forward_pass_builder_fun(self.model, is_train)
+        return _function(forward, "gen_forward_pass_builder_fun", "forward(batch)")
 
     def _make_update(self) -> None:
         self.optimizer = self.gen_optimizer_fun(self.model)

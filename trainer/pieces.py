@@ -151,9 +151,13 @@ class Pieces(Stages):
 
         Each `label` has numbers of its own.
         """
-        first = self._feeds["train"].dealer.rank_start(self._share.total) + self._gradients.offset
+        share, own = self._share, self._gradients.offset + np.arange(count)
+        if share.places is None or not len(share.places):
+            places = self._feeds["train"].dealer.rank_start(share.total) + own
+        else:
+            places = share.places.take(own, mode="clip")  # A filler batch lies past the end.
         key = derive_seed(self._seed, label, self._at.step, self._passes)
-        return SampleRandom(key, np.arange(first, first + count), self.device)
+        return SampleRandom(key, places, self.device)
 
     def clip_gradients(self, max_norm: float, parameters: Iterable[Tensor] | None = None) -> Tensor:
         """As torch's `clip_grad_norm_`, under any strategy. Gives the norm before clipping."""

@@ -64,6 +64,7 @@ def claim_folder(
     names, callbacks = ranks.everyones(launch_names()), experiment.components["callback"]
     request = Request(
         experiment.opts,
+        experiment.defaults,
         experiment.source_checksums,
         [str(each.reference) for each in callbacks if getattr(each.target, "only_watches", False)],
         ranks.world_size,
@@ -107,19 +108,10 @@ def make_feeds(
     settings: Settings,
     plan: SpeedPlan,
 ) -> dict[str, Feed]:
-    feeds: dict[str, Feed] = {}
-    for split, dataset in splits.items():
-        is_train, wanted = split == "train", settings.epoch_iter
-        builder = BatchBuilder(stages.gen_input_builder_fun(dataset, is_train), stages.device)
-        common = dataset, builder, dealer, settings.seed, is_train and wanted.drop_last
-        if is_stream(dataset):
-            feeds[split] = stream = StreamFeed(*common, ranks)
-            # Now, since once there are checkpoints the corrected data would be refused.
-            if not is_train and stream.is_empty():
-                raise DataError(f"the {split} split is empty")
-        else:
-            source = source_for(plan, dataset, builder)
-            feeds[split] = MapFeed(*common, source, is_train and wanted.shuffle)
+    feeds = {
+        split: make_feed(stages, split, dataset, dealer, ranks, settings, plan)
+        for split, dataset in splits.items()
+    }
     if feeds["train"].steps_per_epoch == 0:
         raise DataError(
             f"the train split has {len(splits['train'])} samples, so with drop_last it fills no "
@@ -128,6 +120,27 @@ def make_feeds(
     if settings.input.num_workers and isinstance(feeds["train"], StreamFeed):
         _log.warning("input.num_workers has no effect on a stream, which is read in one order.")
     return feeds
+
+
+def make_feed(
+    stages: Stages,
+    split: str,
+    dataset: Any,
+    dealer: Dealer,
+    ranks: Ranks,
+    settings: Settings,
+    plan: SpeedPlan,
+) -> Feed:
+    is_train, wanted = split == "train", settings.epoch_iter
+    builder = BatchBuilder(stages.gen_input_builder_fun(dataset, is_train), stages.device)
+    common = dataset, builder, dealer, settings.seed, is_train and wanted.drop_last
+    if not is_stream(dataset):
+        return MapFeed(*common, source_for(plan, dataset, builder), is_train and wanted.shuffle)
+    stream = StreamFeed(*common, ranks)
+    # Now, since once there are checkpoints the corrected data would be refused.
+    if not is_train and stream.is_empty():
+        raise DataError(f"the {split} split is empty")
+    return stream
 
 
 def distribute(

@@ -10,6 +10,7 @@ from torch import nn
 from trainer.distributed.meeting import Meeting
 from trainer.engine.data_spec import describe_dataset
 from trainer.engine.optimizers import optimizers_in
+from trainer.engine.splits import OtherData
 from trainer.errors import OptsError
 from trainer.opts.frozen import FrozenDict
 
@@ -39,6 +40,8 @@ class Stages:
     folder: Path
     #: By how much an algorithm has stretched the run.
     length_scale: float = 1.0
+    #: Set when a saved run scores other data: fit nothing to it, and hold none of it out.
+    other_data: OtherData | None = None
     #: For rendezvous modules.
     meeting: Meeting
 
@@ -69,6 +72,21 @@ class Stages:
     def gen_input_builder_fun(self, dataset: Any, is_train: bool) -> Any:
         """The callable that makes a batch from a list of samples."""
         return torch.utils.data.default_collate
+
+    @placeholder
+    def make_predictions(self, source: str) -> dict[str, Any]:
+        """For the inputs in a file or folder, columns in their order, one being `prediction`."""
+        raise NotImplementedError
+
+    @placeholder
+    def continue_text(self, prompt: str, length: int, temperature: float) -> str:
+        """What the model writes after `prompt`."""
+        raise NotImplementedError
+
+    @placeholder
+    def write_deployable(self, folder: Path) -> None:
+        """Fill an empty folder with the model, in place of a `torch.export` program."""
+        raise NotImplementedError
 
     @placeholder
     def init_model(self) -> nn.Module:

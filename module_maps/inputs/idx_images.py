@@ -17,7 +17,7 @@ from torch.utils.data import TensorDataset
 
 from module_maps.inputs._download import Download, fetch
 from module_maps.inputs._idx_format import find_file, read_idx, read_shape
-from trainer import BaseTrainer, BatchTransform, DataError, SampleRandom
+from trainer import BaseTrainer, BatchTransform, DataError, SampleRandom, prediction_columns
 
 #: What `ComponentFactory.create_dataset` gives as the name of the data set.
 dataset_name_option = "folder"
@@ -38,8 +38,7 @@ class IdxImages(TensorDataset):
                 f"{images_file} has {len(images)} images, but {labels_file.name} has "
                 f"{len(labels)} labels"
             )
-        images = images[:, None] if images.ndim == 3 else images.movedim(3, 1).contiguous()
-        super().__init__(images, labels.long())
+        super().__init__(_channels_first(images), labels.long())
         self.num_classes = num_classes
 
 
@@ -86,6 +85,18 @@ def gen_input_builder_fun(
         return [images / 255, labels]
 
     return BatchTransform(transform)
+
+
+def make_predictions(self: BaseTrainer, source: str) -> dict[str, list[Any]]:
+    images, wanted = read_idx(Path(source)), tuple(self.data_spec["input_shape"])
+    if images.ndim not in (3, 4) or _channels_first(images).shape[1:] != wanted:
+        raise DataError(f"{source} should hold images of {wanted}; its shape is {images.shape[:]}")
+    dataset = TensorDataset(_channels_first(images), torch.zeros(len(images), dtype=torch.long))
+    return prediction_columns(self.predict_dataset(dataset), self.data_spec)
+
+
+def _channels_first(images: Tensor) -> Tensor:
+    return images[:, None] if images.ndim == 3 else images.movedim(3, 1).contiguous()
 
 
 def _count_classes(files: Sequence[Path]) -> int:

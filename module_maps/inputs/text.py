@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.utils.data import TensorDataset
 
+from module_maps._writing import check_characters, written_characters
 from module_maps.inputs._download import Download, fetch
 from trainer import BaseTrainer, DataError
 
@@ -65,6 +66,11 @@ def get_input_dataset(
     download: Download | None = None,
     python_docs: bool = False,
 ) -> TextWindows | None:
+    if self.other_data is not None:
+        text, vocabulary = _read(path, download, python_docs), self.data_spec["vocabulary"]
+        check_characters(text, vocabulary, str(path or "what is to be scored"))
+        ids, _ = _encode(vocabulary + text)
+        return TextWindows(ids[len(vocabulary) :], vocabulary, context, None)
     if split == "val" or (split == "test" and not test_fraction):
         return None
     whole = TextWindows(*_encode(_read(path, download, python_docs)), context, stride or context)
@@ -74,6 +80,10 @@ def get_input_dataset(
 def get_model_input_fun(self: BaseTrainer, dataset: TextWindows) -> dict[str, Any]:
     vocabulary = dataset.vocabulary
     return {"vocab_size": len(vocabulary), "context": dataset.context, "vocabulary": vocabulary}
+
+
+def continue_text(self: BaseTrainer, prompt: str, length: int, temperature: float) -> str:
+    return written_characters(self, prompt, length, temperature)
 
 
 def _read(path: Path | None, download: Download | None, python_docs: bool) -> str:

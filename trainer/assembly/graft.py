@@ -12,6 +12,7 @@ from trainer.assembly.resolve import Resolution, resolve, resolve_override
 from trainer.base import BaseTrainer
 from trainer.errors import OptsError
 from trainer.opts.component import Experiment
+from trainer.opts.defaults import defaults_in
 from trainer.opts.differences import differences
 from trainer.opts.frozen import freeze
 from trainer.opts.load import OptsLike, load_opts
@@ -110,6 +111,7 @@ def _experiment(resolution: Resolution) -> Experiment:
     forward = resolution.stages.get("forward")
     return Experiment(
         opts=opts,
+        defaults=defaults_in(resolution.tree),
         settings=resolution.settings,
         components={
             kind: [s.component() for s in slots] for kind, slots in resolution.lists.items()

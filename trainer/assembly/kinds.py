@@ -7,6 +7,8 @@ METHOD_PARAMETERS: dict[str, tuple[str, ...]] = {
     "get_input_dataset": ("split",),
     "get_model_input_fun": ("dataset",),
     "gen_input_builder_fun": ("dataset", "is_train"),
+    "make_predictions": ("source",),
+    "continue_text": ("prompt", "length", "temperature"),
     "init_model": (),
     "run_training_net": ("batches",),
     "fun_per_epoch_b4RunNet": ("epoch",),
@@ -14,6 +16,7 @@ METHOD_PARAMETERS: dict[str, tuple[str, ...]] = {
     "fun_per_iter_aftRunNet": ("epoch", "epoch_iter"),
     "fun_per_epoch_aftRunNet": ("epoch",),
     "export_model": (),
+    "write_deployable": ("folder",),
     "gen_forward_pass_builder_fun": ("model", "is_train"),
     "gen_optimizer_fun": ("model",),
     "gen_param_update_builder_fun": ("model", "optimizer"),
@@ -52,9 +55,10 @@ _MODEL_HOOKS = (
     "fun_per_iter_aftRunNet",
     "fun_per_epoch_aftRunNet",
     "export_model",
+    "write_deployable",
 )
 _OUTPUT_HOOKS = ("check_output", "fun_conclude_operator")
-_INPUT_HOOKS = ("get_model_input_fun", "gen_input_builder_fun")
+_INPUT_HOOKS = ("get_model_input_fun", "gen_input_builder_fun", "make_predictions", "continue_text")
 
 KINDS: dict[str, Kind] = {
     kind.name: kind

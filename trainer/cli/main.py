@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from trainer.cli import using
 from trainer.errors import ChangedRunError, ModmapError, RunStopped
 
 
@@ -32,6 +33,11 @@ class _Commands(click.Group):
 @click.version_option(package_name="module-map-trainer")
 def main() -> None:
     """Assemble a PyTorch trainer from an opts file, and run it. Try `modmap run quickstart`."""
+
+
+main.add_command(using.eval_)
+main.add_command(using.predict)
+main.add_command(using.export)
 
 
 def _takes_opts(command: Callable[..., None]) -> Callable[..., None]:

@@ -29,8 +29,7 @@ class Layout:
 def find_layout(settings: DistributedSettings) -> Layout:
     if settings.num_gpus and not torch.cuda.is_available():
         raise OptsError(f"distributed.num_gpus is {settings.num_gpus}, but torch finds no GPU")
-    wants_cpus = settings.num_gpus is None and settings.num_cpus > 1
-    on_gpu = torch.cuda.is_available() and settings.num_gpus != 0 and not wants_cpus
+    on_gpu = _is_on_gpu(settings)
     if given := _given_by_launcher():
         rank, world_size, local_rank, ranks_per_host = given
         return Layout(_device(on_gpu, local_rank), rank, world_size, ranks_per_host)
@@ -45,6 +44,16 @@ def find_layout(settings: DistributedSettings) -> Layout:
     needs_launch = world_size > 1 or settings.max_restarts > 0
     first_rank = _shard_id(settings) * per_host
     return Layout(_device(on_gpu, None), first_rank, world_size, per_host, needs_launch)
+
+
+def lone_device(settings: DistributedSettings) -> torch.device:
+    """For one process, on a machine that needn't have the GPUs that the opts ask for."""
+    return _device(_is_on_gpu(settings), None)
+
+
+def _is_on_gpu(settings: DistributedSettings) -> bool:
+    wants_cpus = settings.num_gpus is None and settings.num_cpus > 1
+    return torch.cuda.is_available() and settings.num_gpus != 0 and not wants_cpus
 
 
 def launch_names() -> tuple[list[str], list[str]]:

@@ -4,6 +4,10 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from trainer.engine.order import Indices
+
 
 @dataclass(slots=True)
 class Share:
@@ -16,6 +20,8 @@ class Share:
     total: int
     #: Whether the epoch is known to end here.
     is_last: bool
+    #: Where each of this rank's samples stands in the global batch, if they were sorted.
+    places: Indices | None = None
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,14 @@ class Dealer:
     def deal(self, total: int) -> tuple[list[slice], list[int]]:
         """This rank's micro-batches, as slices of a global batch of `total`, and their sizes."""
         return _deal(self, total)
+
+    def by_length(self, lengths: Indices) -> Indices | None:
+        """An order of the global batch that gives the ranks equal work, and each micro-batch
+        samples of like length. None if the batch stays in one piece."""
+        if self.world_size == 1 and len(lengths) <= (self.batch_per_device or len(lengths)):
+            return None
+        order = np.argsort(-lengths.astype(np.int64), kind="stable")
+        return np.concatenate([order[rank :: self.world_size] for rank in range(self.world_size)])
 
     def cut(self, start: int, size: int, largest: int) -> tuple[list[slice], list[int]]:
         """`size` samples as micro-batches, when the fullest rank has `largest`."""

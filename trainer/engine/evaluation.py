@@ -1,7 +1,7 @@
 """Scores a split: every sample once, and no trace left on training."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
 
@@ -34,9 +34,27 @@ class Evaluator:
         self, split: str, feed: Feed, forward: Callable[[Any], Any], check_in: Callable[[], None]
     ) -> dict[str, Any]:
         """The split's metrics, the same on every rank. `check_in` is called between batches."""
-        tally, device, samples = Tally(), feed.builder.device, 0
+        tally, has_data = Tally(), False
         meters = {label: as_meter(meter.build()) for label, meter in self._meters.items()}
-        has_data = False
+        with closing(self.outputs(feed, forward, check_in, split)) as batches:
+            for outputs in batches:
+                has_data = True
+                tally.add(outputs, outputs["weight"])
+                _update(meters, outputs)
+        scores: dict[str, Any] = tally.means(self._ranks)
+        others = self._ranks.everyones(meters if has_data and self._ranks.rank else None)
+        scores |= self._ranks.from_first(lambda: _merged(meters, [*filter(None, others)]))
+        return {f"{split}_{name}": value for name, value in scores.items()}
+
+    def outputs(
+        self,
+        feed: Feed,
+        forward: Callable[[Any], Any],
+        check_in: Callable[[], None] = lambda: None,
+        split: str = "test",
+    ) -> Generator[dict[str, Any], None, None]:
+        """What `forward` gives for each of this rank's micro-batches, with its `weight`."""
+        device, samples = feed.builder.device, 0
         with evaluating(self._model, device), closing(feed.epoch(0)) as shares:
             for share in shares:
                 check_in()
@@ -48,17 +66,10 @@ class Evaluator:
                     self._gradients.is_filler = size == 0
                     outputs = read_outputs(self._gradients.call(forward, batch))
                     if size:
-                        has_data = True
-                        outputs["weight"] = weight_of(outputs, size)
-                        tally.add(outputs, outputs["weight"])
-                        _update(meters, outputs)
+                        yield {**outputs, "weight": weight_of(outputs, size)}
         self._gradients.is_filler = False
         if not samples:
             raise DataError(f"the {split} split is empty")
-        scores: dict[str, Any] = tally.means(self._ranks)
-        others = self._ranks.everyones(meters if has_data and self._ranks.rank else None)
-        scores |= self._ranks.from_first(lambda: _merged(meters, [*filter(None, others)]))
-        return {f"{split}_{name}": value for name, value in scores.items()}
 
 
 def _merged(own: dict[str, Any], others: list[dict[str, Any]]) -> dict[str, Any]:
@@ -114,7 +125,7 @@ def _label(meter: Component) -> str:
 
 def _named(label: str, value: Any) -> dict[str, Any]:
     parts = (
-        {f"{label}_{k}": v for k, v in value.items()}
+        {f"{label}_{k}" if label else k: v for k, v in value.items()}
         if isinstance(value, Mapping)
         else {label: value}
     )

@@ -6,9 +6,11 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from trainer.engine.batches import BatchBuilder
 from trainer.engine.dealing import Dealer, Share
-from trainer.engine.order import Indices, SampleOrder
+from trainer.engine.order import SampleOrder
 from trainer.engine.seeding import derive_seed, seed_generators
 from trainer.engine.sources import Source
 from trainer.engine.stateful import is_stateful
@@ -64,19 +66,24 @@ class MapFeed(Feed):
         self._epoch = epoch
         key, finish = self._begin(epoch), self.builder.finish
         steps, ahead = itertools.tee(self._steps(epoch, first_step))
-        requests = (indices for step in ahead for indices in step[0])
+        requests = (indices for step in ahead for indices in step.batches)
         with closing(self.source.load(requests, key)) as loaded:
-            for micro_batches, sizes, total, is_last in steps:
-                batches = [finish(next(loaded), key, indices) for indices in micro_batches]
-                yield Share(batches, sizes, total, is_last)
+            for step in steps:
+                batches = [finish(next(loaded), key, indices) for indices in step.batches]
+                yield Share(batches, step.sizes, step.total, step.is_last, step.places)
 
-    def _steps(
-        self, epoch: int, first: int
-    ) -> Iterator[tuple[list[Indices], list[int], int, bool]]:
+    def _steps(self, epoch: int, first: int) -> Iterator[Share]:
+        """With the samples' indices in place of each batch."""
+        lengths = getattr(self.dataset, "sample_lengths", None)
+        lengths = None if lengths is None else np.asarray(lengths)
         key = derive_seed(self.seed, "order", epoch) if self.shuffle else None
         order, size = SampleOrder(len(self.dataset), key), self.dealer.global_batch_size
         count = self.steps_per_epoch or 0
         for step in range(first, count):
             indices = order.stretch(step * size, (step + 1) * size)
             slices, sizes = self.dealer.deal(len(indices))
-            yield [indices[piece] for piece in slices], sizes, len(indices), step == count - 1
+            places = None if lengths is None else self.dealer.by_length(lengths[indices])
+            if places is not None:
+                indices, places = indices[places], places[self.dealer.rank_start(len(indices)) :]
+            pieces = [indices[piece] for piece in slices]
+            yield Share(pieces, sizes, len(indices), step == count - 1, places)

@@ -3,7 +3,8 @@
 import hashlib
 import math
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -43,6 +44,15 @@ def save_random_state(device: torch.device) -> Callable[[], None]:
             torch.cuda.set_rng_state(gpu, device)
 
     return restore
+
+
+@contextmanager
+def random_state_kept(device: torch.device) -> Iterator[None]:
+    restore = save_random_state(device)
+    try:
+        yield
+    finally:
+        restore()
 
 
 def scramble(words: Words, key: int) -> Words:

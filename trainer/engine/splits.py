@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sized
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,14 @@ from torch.utils.data import DataLoader, IterableDataset, Subset, TensorDataset
 from trainer.engine.order import Indices, SampleOrder
 from trainer.engine.seeding import derive_seed, seed_generators
 from trainer.errors import DataError
+
+
+@dataclass(frozen=True)
+class OtherData:
+    """Tells an input that a saved run is scoring data that it wasn't trained beside."""
+
+    #: The input's options that now differ from the run's.
+    options: frozenset[str]
 
 
 def is_stream(dataset: Any) -> bool:
@@ -30,23 +39,28 @@ def load_splits(get: Callable[[str], Any], val: bool | float | None, seed: int) 
     """The data sets by split. The val split is there only if the opts ask for one."""
     splits = {}
     for split in ("train", "val", "test") if val is True else ("train", "test"):
-        seed_generators(derive_seed(seed, "dataset", split))
-        try:
-            dataset = get(split)
-        except (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError) as error:
-            raise DataError(f"can't read the {split} split: {error}") from error
+        dataset = load_split(get, split, seed)
         if dataset is None and split != "test":
             cure = "; give input.val a fraction to hold one out" if split == "val" else ""
             raise DataError(f"the input has no {split} split{cure}")
         if dataset is not None:
-            splits[split] = _checked(dataset, split)
+            splits[split] = dataset
     if isinstance(val, float):
         train, held_out = _hold_out(splits["train"], val, seed)
-        splits |= {"train": _checked(train, "train"), "val": _checked(held_out, "val")}
+        splits |= {"train": checked(train, "train"), "val": checked(held_out, "val")}
     return splits
 
 
-def _checked(dataset: Any, split: str) -> Any:
+def load_split(get: Callable[[str], Any], split: str, seed: int) -> Any:
+    seed_generators(derive_seed(seed, "dataset", split))
+    try:
+        dataset = get(split)
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError) as error:
+        raise DataError(f"can't read the {split} split: {error}") from error
+    return None if dataset is None else checked(dataset, split)
+
+
+def checked(dataset: Any, split: str) -> Any:
     if isinstance(dataset, DataLoader):
         raise DataError("get_input_dataset returned a DataLoader: return its data set")
     if is_stream(dataset) and not hasattr(dataset, "__iter__"):

@@ -47,6 +47,8 @@ class Experiment:
     """All that an assembled class remembers of its opts."""
 
     opts: FrozenDict
+    #: The part of them that is only defaults, with the names of the components.
+    defaults: dict[str, Any]
     settings: Settings
     #: The meters, algorithms and callbacks, by kind.
     components: dict[str, list[Component]]

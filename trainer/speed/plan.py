@@ -26,8 +26,8 @@ _log = logging.getLogger("modmap")
 _MOST_WORKERS = 8
 
 
-def choose_plan(settings: Settings, layout: Layout) -> SpeedPlan:
-    wanted, on_cpu = settings.runtime.speed, layout.device.type == "cpu"
+def choose_plan(settings: Settings, layout: Layout, is_off: bool = False) -> SpeedPlan:
+    wanted, on_cpu = "off" if is_off else settings.runtime.speed, layout.device.type == "cpu"
     if isinstance(wanted, SpeedPlan):
         plan = wanted
     elif wanted == "off":

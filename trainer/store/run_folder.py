@@ -11,6 +11,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from trainer.errors import ChangedRunError, RunFolderError
+from trainer.opts.defaults import with_new_defaults
 from trainer.opts.settings import DEFAULT_GLOBAL_BATCH_SIZE
 from trainer.store import metric_log, weights
 from trainer.store.changes import changed_length, changed_opts, changed_sources, is_shorter
@@ -37,6 +38,7 @@ class Request:
     """The run that is to be started or resumed."""
 
     opts: dict[str, Any]
+    defaults: dict[str, Any]
     source_checksums: dict[str, str]
     watching_callbacks: list[str]
     world_size: int
@@ -161,7 +163,7 @@ class RunFolder:
         )
 
     def _resume(self, earlier: Record, request: Request) -> Claim:
-        saved = earlier.opts
+        saved = with_new_defaults(earlier.opts, request.defaults)
         opts = _with_global_batch(request, saved["epoch_iter"])
         watching = earlier.watching_callbacks + request.watching_callbacks
         if changed := changed_opts(saved, opts, watching):

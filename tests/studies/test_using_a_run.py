@@ -1,0 +1,199 @@
+"""eval, predict and export, on a user's own stages and on text."""
+
+import csv
+import io
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from click.testing import CliRunner
+from torch.nn import functional
+
+from tests.support import ROOT, write
+from trainer import (
+    DataError,
+    OptsError,
+    RunFolderError,
+    TrainingError,
+    evaluate_run,
+    export_run,
+    get_trainer,
+    load_run,
+    predict_run,
+    prediction_columns,
+)
+from trainer.cli.main import main
+
+TEXT = "the quick brown fox jumps over the lazy dog. " * 40
+
+
+def command(*arguments):
+    done = CliRunner().invoke(main, arguments, catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return done.stdout_bytes.decode()
+
+
+def trained(input_name, model="mlp", forward="classification", *overrides):
+    opts = {
+        "input": {"input_name_py": input_name},
+        "model": {"model_name_py": model, "forward_pass_py": forward, "optimizer_py": "adamw"},
+        "epoch_iter": {"num_steps": 60, "global_batch_size": 16},
+        "output": {"gen_output_py": "summary", "folder": "run"},
+    }
+    return get_trainer(opts, overrides).run()["metrics"]
+
+
+def on_text():
+    text = {"name": "text", "path": write("fox.txt", TEXT), "context": 8, "stride": 1}
+    gpt = {"name": "gpt", "layers": 1, "width": 32}
+    return trained(text, gpt, "language_model", "optimizer.lr=0.02")
+
+
+def on_numbers(*overrides):
+    manual = (ROOT / "docs/using.md").read_text()
+    example = re.search(r"```python\n(# numbers_file.py.*?)```", manual, re.DOTALL)[1]
+    return trained(write("numbers_file.py", example), "mlp", "classification", *overrides)
+
+
+def files_in(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("overrides", [[], ["algorithms=[ema]"], ["input.val=0.2"]])
+def test_eval_gives_the_logged_metrics_and_leaves_no_trace(overrides):
+    logged, before, random = on_numbers(*overrides), files_in("run"), torch.get_rng_state()
+    expected = {name: logged[name] for name in ("test_loss", "test_accuracy")}
+    assert evaluate_run("run") == pytest.approx(expected)
+    printed = command("eval", "run", "epoch_iter.batch_per_device=5", "--json")
+    assert json.loads(printed) == pytest.approx(expected)
+    assert files_in("run") == before
+    assert torch.equal(torch.get_rng_state(), random)
+
+
+def test_other_text_is_scored_whole_by_the_saved_vocabulary_and_a_copy_is_not():
+    logged = on_text()
+    shutil.move("fox.txt", "moved.txt")
+    copy = evaluate_run("run", ["input.path=moved.txt"])
+    assert copy["test_loss"] == pytest.approx(logged["test_loss"])
+    run, other = load_run("run"), "lazy fox."
+    ids = torch.tensor([run.data_spec["vocabulary"].index(each) for each in other])
+    expected = functional.cross_entropy(run.model(ids[None, :-1])[0], ids[1:]).item()
+    scored = evaluate_run("run", [f"input.path={write('other.txt', other)}"])
+    assert scored["test_loss"] == pytest.approx(expected)
+    with pytest.raises(DataError, match=r"new\.txt has characters that the text hasn't: 'Z'"):
+        evaluate_run("run", [f"input.path={write('new.txt', 'Zoo')}"])
+    with pytest.raises(DataError, match=r"can't read .*fox\.txt"):
+        evaluate_run("run")
+
+
+def test_a_run_with_no_test_split_is_never_scored_on_what_it_learnt():
+    trained({"name": "synthetic", "test_size": 0})
+    with pytest.raises(DataError, match="had no test split"):
+        evaluate_run("run")
+
+
+def test_a_prompt_is_continued_without_the_training_text():
+    on_text()
+    Path("fox.txt").unlink()
+    assert command("predict", "run", "the quick", "--length", "10") == "prediction\n brown fox\n"
+    assert command("predict", "run", "lazy", "--length", "4", "--plain") == " dog\n"
+    drawn = [
+        predict_run("run", "the", [f"seed={seed}"], length=40, temperature=3) for seed in (0, 0, 1)
+    ]
+    assert drawn[0] == drawn[1] != drawn[2]
+
+
+def test_predictions_come_in_input_order_whatever_the_batch():
+    on_numbers("epoch_iter.batch_per_device=3")
+    rows = torch.randn(20, 2)
+    write("rows.txt", "\n".join(f"{a} {b}" for a, b in rows.tolist()))
+    confidence, chosen = load_run("run").model(rows).softmax(1).max(1)
+    printed = list(csv.DictReader(io.StringIO(command("predict", "run", "rows.txt"))))
+    assert [int(row["prediction"]) for row in printed] == chosen.tolist()
+    assert [float(r["confidence"]) for r in printed] == pytest.approx(confidence.tolist(), abs=1e-4)
+
+
+def test_text_in_predictions_stays_text_and_numbers_stay_numbers():
+    cells = ["=1+1", "+cmd", "-x", "@a", "\t=b", " =c", "-1", -2.5, 'a,"b"\r\nc', "d\re", "é", ""]
+    stage = f"""
+        from module_maps.inputs.synthetic import get_input_dataset, get_model_input_fun
+        def make_predictions(self, source):
+            return {{"prediction": {cells!r}, "=row": range({len(cells)})}}
+    """
+    trained(write("stage.py", stage))
+    printed = list(csv.reader(io.StringIO(command("predict", "run", "x"), newline="")))
+    assert printed[0] == ["prediction", "'=row"]
+    assert [row[0] for row in printed[1:]] == [*(f"'{c}" for c in cells[:6]), *map(str, cells[6:])]
+
+
+def test_columns_for_values_for_a_wide_head_and_for_one_logit():
+    values = prediction_columns(torch.tensor([[0.1, 2.0]]), {"target_shape": [2]})
+    assert values == {"prediction": [0.1], "prediction_1": [2.0]}
+    pets = {"classes": ["cat", "dog"]}
+    assert prediction_columns(torch.tensor([[0.0, 1, 9]]), pets)["prediction"] == ["dog"]
+    assert prediction_columns(torch.tensor([-1.0, 1]), pets) == {
+        "prediction": ["cat", "dog"],
+        "confidence": [0.7311, 0.7311],
+    }
+
+
+def test_what_cannot_be_used_is_named():
+    trained("synthetic")
+    with pytest.raises(OptsError, match="synthetic can't read new inputs"):
+        predict_run("run", "x")
+    with pytest.raises(RunFolderError, match="is not a run folder"):
+        evaluate_run(".")
+    with pytest.raises(OptsError, match="train_size"):
+        evaluate_run("run", ["input.train_sise=3"])
+
+
+def test_the_program_runs_without_modmap_on_any_batch_size():
+    trained("synthetic", "convnet")
+    assert command("export", "run").strip() == str(Path("run/model.pt2").absolute())
+    inputs, model = [torch.randn(size, 1, 16, 16) for size in (1, 5)], load_run("run").model
+    torch.save((inputs, [model(each).detach() for each in inputs]), "expected.pt")
+    script = """
+import json, sys, torch
+files = {"data_spec.json": ""}
+model = torch.export.load("run/model.pt2", extra_files=files).module()
+inputs, expected = torch.load("expected.pt")
+torch.testing.assert_close([model(each) for each in inputs], expected)
+assert json.loads(files["data_spec.json"])["num_classes"] == 10
+assert not {"trainer", "module_maps"} & sys.modules.keys()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_language_model_is_exported_for_any_length_with_its_text_gone():
+    on_text()
+    Path("fox.txt").unlink()
+    program, ids = torch.export.load(export_run("run")).module(), torch.randint(20, (3, 5))
+    torch.testing.assert_close(program(ids), load_run("run").model(ids))
+
+
+def test_export_replaces_only_its_own_and_a_failure_leaves_nothing():
+    model = """
+        import torch
+        class Net(torch.nn.Linear):
+            def forward(self, x):
+                return super().forward(x.flatten(1) if x.sum() > 0 else -x.flatten(1))
+        def init_model(self):
+            return Net(256, 10)
+    """
+    trained("synthetic", write("net.py", model))
+    before = files_in("run")
+    with pytest.raises(TrainingError, match="can't trace this model"):
+        export_run("run")
+    assert files_in("run") == before
+    write("own.py", "def write_deployable(self, folder):\n    (folder / 'a').write_text('new')")
+    write("run/export/stale", "old")
+    assert [path.name for path in export_run("run", None, ["override=own.py"]).iterdir()] == ["a"]
+    write("mine/notes", "kept")
+    with pytest.raises(RunFolderError, match="exists already"):
+        export_run("run", "mine", ["override=own.py"])
+    assert files_in("mine") == {Path("mine/notes"): b"kept"}
