@@ -1,0 +1,203 @@
+"""Reads a CSV, TSV, Parquet or xlsx file into named columns whose rows know their lines."""
+
+import difflib
+import logging
+import warnings
+import zipfile
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from module_maps._extras import import_extra
+from module_maps.inputs._table_header import (
+    FIRST_ROWS,
+    Header,
+    count_names,
+    infer_header,
+    name_key,
+)
+from module_maps.inputs._table_text import Grid, read_delimited
+from trainer import DataError
+
+_log = logging.getLogger("modmap")
+
+_SHOWN_NAMES = 12
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    names: list[str]
+    #: A pandas Series for each name: of numbers if the file stores them so, or else of text
+    #: without the spaces around it, where an empty cell is "".
+    columns: list[Any]
+    #: Where each row is in the file, from 1.
+    lines: np.ndarray
+    #: None for a file that isn't text.
+    sep: str | None
+    decimal: str | None
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def place(self, row: int) -> str:
+        return f"{self.path}, {'line' if self.sep else 'row'} {self.lines[row]}"
+
+    def matches(self, name: str) -> list[str]:
+        """The columns of that very name, or else those that differ in letter case or spaces."""
+        exact = [each for each in self.names if each == name.strip()]
+        return exact or [each for each in self.names if name_key(each) == name_key(name)]
+
+    def find(self, name: str) -> str:
+        """The name as the file spells it. Refuses one that is missing or there twice."""
+        found = self.matches(name)
+        if len(found) > 1:
+            raise DataError(f"{self.path} has {len(found)} columns called {name!r}: rename one")
+        if not found:
+            raise DataError(self._missing(name))
+        return found[0]
+
+    def column(self, name: str) -> Any:
+        return self.columns[self.names.index(self.find(name))]
+
+    def text(self, name: str) -> Any:
+        """The column as a Series of text, even if the file stores numbers."""
+        column = self.column(name)
+        if column.dtype.kind not in "iuf":
+            return column
+        return _as_text(column).str.removesuffix(".0")
+
+    def take(self, rows: np.ndarray) -> "Table":
+        """The rows for which `rows` is true."""
+        if rows.all():
+            return self
+        columns = [column[rows].reset_index(drop=True) for column in self.columns]
+        return replace(self, columns=columns, lines=self.lines[rows])
+
+    def _missing(self, name: str) -> str:
+        shown = ", ".join(repr(each[:60]) for each in self.names[:_SHOWN_NAMES])
+        more = ", ..." if len(self.names) > _SHOWN_NAMES else ""
+        message = f"{self.path} has no column {name!r}. Its columns are {shown}{more}."
+        if near := difflib.get_close_matches(name, self.names, 1):
+            return f"{message} Did you mean {near[0]!r}?"
+        other = "input.sep" if self.sep else "input.sheet"
+        return (
+            f"{message} If those aren't its names, set {other}, or input.header to the number of "
+            "rows above the header (null if there is none)."
+        )
+
+
+def read_table(
+    path: Path,
+    *,
+    sep: str | None = None,
+    decimal: str | None = None,
+    header: Header = "infer",
+    encoding: str | None = None,
+    sheet: str | int | None = None,
+    expected: Collection[str] = (),
+    keep_empty_rows: bool = False,
+) -> Table:
+    """`expected` names some columns, which helps to find the separator, header and sheet."""
+    for module in ("pandas", "pyarrow"):
+        import_extra(module, "tables")
+    suffix = path.suffix.lower()
+    if suffix in (".xls", ".ods", ".numbers", ".xlsb"):
+        raise DataError(f"can't read {path}: save it as xlsx or CSV")
+    if not path.exists():
+        raise DataError(f"can't read {path}: there is no such file")
+    try:
+        if suffix in (".parquet", ".pq"):
+            grid = _read_parquet(path)
+        elif suffix in (".xlsx", ".xlsm"):
+            grid = _read_workbook(path, sheet, header, decimal, expected)
+        else:
+            grid = read_delimited(path, sep, header, encoding, expected)
+    except (OSError, ValueError, KeyError, SyntaxError, zipfile.BadZipFile) as error:
+        raise DataError(f"can't read {path}: {error}") from None
+    columns = [_tidy(column) for _, column in grid.frame.reset_index(drop=True).items()]
+    given = grid.names or [str(position) for position in range(len(columns))]
+    names = [name.strip() or f"Unnamed: {position}" for position, name in enumerate(given)]
+    table = Table(path, names, columns, grid.lines, grid.sep, decimal)
+    is_filled = np.zeros(len(table), dtype=bool)
+    for column in columns:
+        if not is_filled.all():
+            is_filled |= (column.notna() & (column != "")).to_numpy(bool)
+    if not is_filled.any():
+        raise DataError(f"{path} has no rows below its header")
+    return table if keep_empty_rows else table.take(is_filled)
+
+
+def _tidy(column: Any) -> Any:
+    if column.dtype == "category":
+        column = column.astype(object).infer_objects()
+    return column if column.dtype.kind in "iuf" else _as_text(column).str.strip()
+
+
+def _as_text(column: Any) -> Any:
+    return column.astype("string[pyarrow]").fillna("")
+
+
+def _read_parquet(path: Path) -> Grid:
+    frame = import_extra("pandas", "tables").read_parquet(path)
+    if named := [name for name in frame.index.names if name not in (None, *frame.columns)]:
+        frame = frame.reset_index(named)
+    return Grid([*map(str, frame.columns)], frame, np.arange(1, len(frame) + 1))
+
+
+def _read_workbook(
+    path: Path,
+    sheet: str | int | None,
+    header: Header,
+    decimal: str | None,
+    expected: Collection[str],
+) -> Grid:
+    import_extra("openpyxl", "tables")
+    pandas = import_extra("pandas", "tables")
+    # openpyxl warns of styles and extensions that it lacks, none of which bears on the cells.
+    with warnings.catch_warnings(action="ignore"), pandas.ExcelFile(path, "openpyxl") as book:
+        sheets = book.sheet_names
+        if sheet is not None:
+            sheets = [name for name in sheets if name_key(name) == name_key(str(sheet))]
+            if not sheets and isinstance(sheet, int):
+                sheets = book.sheet_names[sheet : sheet + 1]
+            if not sheets:
+                raise DataError(f"{path} has no sheet {sheet!r}, only {book.sheet_names}")
+
+        def read(name: str, rows: int | None = None) -> Grid:
+            cells = book.parse(name, header=None, dtype=object, na_filter=False, nrows=rows)
+            return _below_header(cells, header, decimal, expected)
+
+        def suitability(name: str) -> tuple[int, bool]:
+            grid = read(name, FIRST_ROWS)
+            return count_names(grid.names or (), expected), len(grid.lines) > 0
+
+        if len(sheets) == 1:
+            return read(sheets[0])
+        chosen = max(sheets, key=suitability)
+        _log.info("Reading the sheet %r of %s. For another, set input.sheet.", chosen, path.name)
+        return read(chosen)
+
+
+def _below_header(
+    cells: Any, header: Header, decimal: str | None, expected: Collection[str]
+) -> Grid:
+    if header == "infer":
+        first = cells[:FIRST_ROWS].map(str).to_numpy().tolist()
+        header = infer_header(first, expected) if first else 0
+    start = 0 if header is None else header + 1
+    names = [*map(str, cells.iloc[header])] if 0 < start <= len(cells) else None
+
+    def written(cell: Any) -> str:
+        if isinstance(cell, float):  # NaN stands for an error, such as #DIV/0!.
+            return "" if np.isnan(cell) else str(cell).replace(".", decimal or ".")
+        return str(cell)
+
+    def typed(column: Any) -> Any:
+        numbers = column.mask(column == "").infer_objects()
+        return numbers if numbers.dtype.kind in "iuf" else column.map(written)
+
+    return Grid(names, cells[start:].apply(typed), np.arange(start, len(cells)) + 1)
