@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from trainer.cli import using
+from trainer.cli import tokenizing, using
 from trainer.errors import ChangedRunError, ModmapError, RunStopped
 
 
@@ -38,6 +38,7 @@ def main() -> None:
 main.add_command(using.eval_)
 main.add_command(using.predict)
 main.add_command(using.export)
+main.add_command(tokenizing.tokenize)
 
 
 def _takes_opts(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,0 +1,179 @@
+"""Chats, or prompts and completions, with targets for the answers and their end tokens only.
+
+`path` is a file of JSON Lines with `messages`, or with `prompt` and `completion`; or it is the
+folder or the name (owner/name) of a data set of the `datasets` library, whose `subset`,
+`train_split` and `test_split` can be chosen. The test split is `test_path`, or a `test_fraction`
+held out by seed, or the data set's own.
+
+`tokenizer` is by default the model's, and `chat_template` the tokenizer's: give a Jinja template,
+its file, or false to join prompts and completions as they are. A sample is cut after `max_length`
+tokens (by default 2048, and never more than the model's positions). A batch is (ids, next ids),
+padded at the end, with -100 where there is no target.
+"""
+
+import logging
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import BeforeValidator, Field, ValidationInfo
+
+from module_maps._hub import NameOrFolder, named_model
+from module_maps.collators.padding import padding
+from module_maps.inputs._answers import Answers, tokenized
+from module_maps.inputs._chat_format import chat_format
+from module_maps.inputs._chats import Chat, has_split, pair, read_chats
+from module_maps.inputs._tokens import fitted_length, tokenizer_for, written_text
+from trainer import BaseTrainer, DataError, OptsError
+
+#: What `ComponentFactory.create_dataset` gives as the name of the data set.
+dataset_name_option = "path"
+
+_log = logging.getLogger("modmap")
+
+
+def _path_or_name(value: Any, info: ValidationInfo) -> Any:
+    if not isinstance(value, str):
+        return value
+    place = info.context["locate"](value) if info.context else Path(value)
+    is_name = re.fullmatch(r"\w[\w.-]*/[\w.-]+", value) and ".json" not in value.lower()
+    return value if is_name and not place.exists() else Path(value)
+
+
+def _path_or_template(value: Any) -> Any:
+    return Path(value) if isinstance(value, str) and not re.search(r"\{[{%]", value) else value
+
+
+_Source = Annotated[str | Path, BeforeValidator(_path_or_name)]
+_Template = Annotated[str | Path, BeforeValidator(_path_or_template)]
+
+
+def get_input_dataset(
+    self: BaseTrainer,
+    split: str,
+    *,
+    path: _Source | None = None,
+    test_path: _Source | None = None,
+    test_fraction: Annotated[float, Field(ge=0, lt=1)] = 0.0,
+    subset: str | None = None,
+    train_split: str = "train",
+    test_split: str | None = None,
+    tokenizer: NameOrFolder | None = None,
+    chat_template: _Template | Literal[False] | None = None,
+    max_length: Annotated[int, Field(ge=2)] | None = None,
+) -> Answers | None:
+    if path is None:
+        raise DataError("sft_dataset needs the option path: add input.path=FILE")
+    if test_path and test_fraction and self.other_data is None:
+        raise OptsError("give input.test_path or input.test_fraction, not both")
+    own_test = test_split or "test"
+    changed = self.other_data.options if self.other_data else None
+    if changed is not None:
+        source = path if "path" in changed and "test_path" not in changed else test_path or path
+        chats = read_chats(source, subset, own_test, train_split)
+    elif split == "test" and test_path:
+        source, chats = test_path, read_chats(test_path, subset, own_test, train_split)
+    elif split == "train" or (split == "test" and test_fraction):
+        source, chats = path, read_chats(path, subset, train_split)
+        if test_fraction:
+            chats = _held_out(chats, test_fraction, self.opts["seed"], split == "test")
+    else:
+        name = own_test if split == "test" else "validation"
+        if not has_split(path, subset, name) and (name != test_split or Path(path).is_file()):
+            return None
+        source, chats = path, read_chats(path, subset, name)
+    name = _tokenizer_name(self, tokenizer)
+    loaded = tokenizer_for(self, name)
+    template = (
+        _template(loaded, chat_template) if changed is None else self.data_spec["chat_template"]
+    )
+    style = chat_format(loaded, template)
+    spec = {
+        "vocab_size": len(loaded),
+        "context": fitted_length(self, "max_length", max_length, 2048, split == "train"),
+        # Not a folder's path, which may change while the run stays the same.
+        "tokenizer": None if os.path.isabs(name) else name,
+        "chat_template": template,
+        "end_token_id": loaded.convert_tokens_to_ids(style.end),
+    }
+    return _reported(Answers(chats, style, spec), f"{Path(source).name}, {split}", len(chats))
+
+
+def get_model_input_fun(self: BaseTrainer, dataset: Answers) -> dict[str, Any]:
+    return dataset.spec
+
+
+def gen_input_builder_fun(self: BaseTrainer, dataset: Any, is_train: bool) -> Callable[..., Any]:
+    return padding
+
+
+def continue_text(
+    self: BaseTrainer,
+    prompt: str,
+    length: int,
+    temperature: float,
+    *,
+    tokenizer: NameOrFolder | None = None,
+) -> str:
+    loaded = tokenizer_for(self, _tokenizer_name(self, tokenizer))
+    style = chat_format(loaded, self.data_spec["chat_template"])
+    opening = next(tokenized([pair("the prompt", prompt, "")], style))[0]
+    if len(opening) >= (limit := self.data_spec["context"]):
+        raise DataError(
+            f"the prompt has {len(opening)} tokens, and the run's samples had at most {limit}"
+        )
+    return style.reply_in(written_text(self, loaded, opening, length, temperature))
+
+
+def _held_out(chats: list[Chat], fraction: float, seed: int, is_test: bool) -> list[Chat]:
+    if len(chats) < 2:
+        raise DataError("input.test_fraction needs at least two samples")
+    count = min(max(1, round(len(chats) * fraction)), len(chats) - 1)
+    # RandomState, since numpy keeps its numbers the same from version to version.
+    is_held = np.random.RandomState(seed % 2**32).permutation(len(chats)) < count
+    return [chat for chat, held in zip(chats, is_held, strict=True) if held == is_test]
+
+
+def _tokenizer_name(trainer: BaseTrainer, option: str | None) -> str:
+    if option is not None:
+        return option
+    if model := named_model(trainer):
+        return model[0]
+    raise OptsError("this model brings no tokenizer: add input.tokenizer=NAME")
+
+
+def _template(tokenizer: Any, option: str | Path | Literal[False] | None) -> str | None:
+    if option is None:
+        return tokenizer.get_chat_template() if tokenizer.chat_template else None
+    if not isinstance(option, Path):
+        return option or None
+    try:
+        template = option.read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeDecodeError) as error:
+        raise OptsError(
+            f"input.chat_template is neither a Jinja template nor a UTF-8 file of one: {error}"
+        ) from None
+    if not template:
+        raise OptsError(f"input.chat_template: {option} is empty")
+    return template
+
+
+def _reported(dataset: Answers, name: str, total: int) -> Answers:
+    limit = dataset.spec["context"]
+    report = (
+        f"{name}: {len(dataset):,} of {total:,} samples, with {dataset.answer_tokens:,} answer "
+        f"tokens. {dataset.cut + dataset.cut_away:,} cut at max_length {limit}"
+    )
+    if dataset.cut_away:
+        report += f", {dataset.cut_away:,} of them left with no answer and dropped"
+    if dataset.unanswered:
+        report += f"; {dataset.unanswered:,} dropped for having no assistant message"
+    if not len(dataset):
+        raise DataError(f"nothing is left to train on or score. {report}.")
+    _log.log(
+        logging.WARNING if dataset.cut or len(dataset) < total else logging.INFO, "%s.", report
+    )
+    return dataset
