@@ -49,6 +49,16 @@ def load_tokenizer(name: str, revision: str | None = None) -> Any:
     return tokenizer
 
 
+def load_tokenizer_of(trainer: BaseTrainer) -> Any:
+    """That of a saved run. Paths in the opts follow a project that moves; data_spec's don't."""
+    data, model = trainer.opts["input"]["input_name_py"], named_model(trainer)
+    name = data.get("tokenizer", trainer.data_spec["tokenizer"])
+    is_gone = "tokenizer" not in data and os.path.isabs(name) and not os.path.isdir(name)
+    if model and (name in (None, model[0]) or is_gone):
+        return load_tokenizer(*model)
+    return load_tokenizer(name or trainer.data_spec["tokenizer"])
+
+
 def load_config(name: str, revision: str | None = None) -> Any:
     return load("AutoConfig", name, revision, "model")
 

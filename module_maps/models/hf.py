@@ -16,10 +16,11 @@ from pydantic import Field
 from torch import nn
 
 from module_maps._hub import NameOrFolder
-from module_maps.models import _hf_export
+from module_maps._preprocessing import write_image_processor
+from module_maps.models._hf_export import write_model, write_tokenizer
 from module_maps.models._hf_lora import LoraOptions, with_lora
 from module_maps.models._hf_pretrained import Dtype, Pretrained, Task, freeze_backbone
-from module_maps.models._sizes import from_data, image_shape
+from module_maps.models._sizes import image_shape
 from trainer import BaseTrainer, DataError, OptsError
 
 
@@ -65,7 +66,7 @@ def init_model(
     dtype: Dtype = "fp32",
     lora: LoraOptions = False,
 ) -> nn.Module:
-    spec = self.data_spec if isinstance(self.data_spec, dict) else {}
+    spec = _spec(self)
     task = task or _task_of(spec)
     if task == "sequence_classification" and "pad_token_id" in spec:
         # A decoder finds the last token of each text by it.
@@ -74,7 +75,7 @@ def init_model(
         model_name,
         revision=revision,
         task=task,
-        classes=None if task == "causal_lm" else _classes(self, spec),
+        classes=None if task == "causal_lm" else _classes(spec),
         dropout=dropout,
         config=config,
         freeze=freeze,
@@ -89,8 +90,15 @@ def init_model(
 
 
 def write_deployable(self: BaseTrainer, folder: Path) -> None:
-    _hf_export.write_weights(self.model, folder)
-    _hf_export.write_preprocessing(self, folder)
+    spec = _spec(self)
+    write_model(self.model, folder, spec.get("end_token_id"))
+    write_image_processor(spec, folder)
+    if "tokenizer" in spec:
+        write_tokenizer(self, folder)
+
+
+def _spec(trainer: BaseTrainer) -> dict[str, Any]:
+    return trainer.data_spec if isinstance(trainer.data_spec, dict) else {}
 
 
 def _task_of(spec: dict[str, Any]) -> Task:
@@ -108,12 +116,12 @@ def _task_of(spec: dict[str, Any]) -> Task:
     )
 
 
-def _classes(trainer: BaseTrainer, spec: dict[str, Any]) -> list[str] | None:
+def _classes(spec: dict[str, Any]) -> list[str] | None:
     """Data that says nothing of its targets leaves the model's own head in place."""
     if "classes" in spec:
         return [str(name) for name in spec["classes"]]
     if "num_classes" in spec:
-        return [str(label) for label in range(from_data(trainer, "num_classes"))]
+        return [str(label) for label in range(spec["num_classes"])]
     if "target_shape" in spec:
         return [str(place) for place in range(math.prod(spec["target_shape"]))]
     return None
