@@ -10,6 +10,9 @@ import torch
 from safetensors.torch import load_file
 from torch import nn
 
+from tests.images.kit import write_photos
+from tests.language_models import kit as language_models
+from tests.pretrained import kit as pretrained
 from trainer import RunStopped, get_trainer
 from trainer.opts.settings import LIST_PATHS, STAGE_PATHS
 
@@ -64,7 +67,10 @@ def experiments(data):
         (idx, {"name": "dcgan", "latent": 4, "width": 8}, "adversarial"),
         (images, {"name": "convnet", "channels": [4]}, "classification"),
         (images, {"name": "resnet", "blocks": [1, 1], "width": 8}, "classification"),
+        (_photos(data), mlp, "classification"),
         (f"{__file__}:Ragged", gpt | {"vocab_size": 5, "context": 9}, "language_model"),
+        (*pretrained.conformance(data), "classification"),
+        *language_models.conformance(data),
     ]
     return [_opts(*each) for each in combinations]
 
@@ -76,6 +82,12 @@ class Ragged(torch.utils.data.Dataset):
     def __getitem__(self, index):
         ids = (torch.arange(3 + index % 7) + index) % 5
         return ids[:-1], ids[1:]
+
+
+def _photos(data):
+    write_photos(data / "photos")
+    options = {"folder": str(data / "photos"), "cache": str(data / "decoded"), "flip": True}
+    return {"name": "image_folder", "size": 4, "resize": 6, **options}
 
 
 def _opts(data, model, forward):

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.images.kit import write_photos
+from tests.language_models.kit import save_model, uneven_chats, write_lines
 from tests.module_maps.experiments import VERSE, logged, write_idx_folder
 from tests.support import ROOT
 from trainer import get_trainer
@@ -17,6 +19,8 @@ SMALL = {
     "quickstart": ("input.test_fraction=0.001", "output.length=5"),
     "fashion_mnist": ("input.folder=images",),
     "dcgan": ("input.folder=images",),
+    "finetune_images": ("input.folder=photos", "input.size=64", "input.cache=decoded"),
+    "sft": ("input.path=chats.jsonl", "input.test_fraction=0.2", "model.model_name=chat_model"),
     "shakespeare": LOCAL_TEXT,
     "shakespeare_baseline": LOCAL_TEXT,
     "imagenet_resnet50": (
@@ -38,7 +42,10 @@ def test_every_shipped_recipe_is_tried():
 @pytest.mark.parametrize("recipe", SMALL)
 def test_a_recipe_trains_and_reports(recipe):
     write_idx_folder(side=28)
+    write_photos(counts=(5, 5))
     Path("verse.txt").write_text(VERSE)
+    write_lines(uneven_chats(10))
+    save_model("chat_model")
     _, result = run(recipe, *SHORT, *SMALL[recipe])
     assert result["step"] == 3 and math.isfinite(result["metrics"]["test_loss"])
     assert Path("run", result["report"]).is_file()

@@ -3,6 +3,7 @@
 import bisect
 import hashlib
 import itertools
+import mmap
 import os
 import shutil
 import uuid
@@ -36,7 +37,7 @@ class Shards:
     def __init__(self, folder: Path) -> None:
         self.manifest = _read_manifest(folder)
         self._dtype = _DTYPES[self.manifest.dtype]
-        self._folder, self._names = folder, list(self.manifest.shards)
+        self._files = [folder / name for name in self.manifest.shards]
         self._starts = [0, *itertools.accumulate(self.manifest.shards.values())]
         for name, count in self.manifest.shards.items():
             wanted = count * self._dtype.itemsize
@@ -50,20 +51,31 @@ class Shards:
         return self._starts[-1]
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        """Maps only that stretch, and only to copy it: a lasting map would keep every page that
-        was ever read resident, and its file open."""
-        tokens, at = np.empty(stop - start, np.int64), start
-        while at < stop:
-            shard = bisect.bisect_right(self._starts, at) - 1
-            count = min(stop, self._starts[shard + 1]) - at
-            offset = (at - self._starts[shard]) * self._dtype.itemsize
-            file = os.path.join(self._folder, self._names[shard])
-            try:
-                tokens[at - start :][:count] = np.memmap(file, self._dtype, "r", offset, (count,))
-            except (OSError, ValueError) as error:
-                raise DataError(f"can't read {file}: {error}") from None
-            at += count
-        return tokens
+        parts = []
+        while start < stop:
+            shard = bisect.bisect_right(self._starts, start) - 1
+            first, end = self._starts[shard], min(stop, self._starts[shard + 1])
+            size = self._dtype.itemsize
+            parts.append(_copied(self._files[shard], (start - first) * size, (end - first) * size))
+            start = end
+        return np.frombuffer(b"".join(parts), self._dtype).astype(np.int64)
+
+
+def _copied(path: Path, start: int, stop: int) -> bytes:
+    """Maps only that stretch, and only to copy it: a lasting map would keep every page that was
+    ever read resident, and its file open."""
+    edge = start - start % mmap.ALLOCATIONGRANULARITY
+    try:
+        with (
+            path.open("rb", buffering=0) as file,
+            mmap.mmap(file.fileno(), stop - edge, access=mmap.ACCESS_READ, offset=edge) as mapped,
+        ):
+            # Or the system would read megabytes around each window.
+            mapped.madvise(mmap.MADV_RANDOM)
+            mapped.madvise(mmap.MADV_WILLNEED)
+            return mapped[start - edge :]
+    except (OSError, ValueError) as error:
+        raise DataError(f"can't read {path}: {error}") from None
 
 
 def _read_manifest(folder: Path) -> Manifest:
