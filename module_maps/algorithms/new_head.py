@@ -1,7 +1,8 @@
 """Replaces the model's last layer by a new one, with an output for each of the data's classes.
 
 The last layer is the nn.Linear or nn.Conv2d that runs last, unless `layer` names one. `freeze`
-trains only the new layer, and keeps BatchNorm's statistics as they are.
+trains only the new layer, and keeps BatchNorm's statistics as they are. `keep_statistics` keeps
+those that BatchNorm has already learnt while all the weights train, which suits small data sets.
 """
 
 from contextlib import ExitStack
@@ -22,6 +23,7 @@ _FIRST_WEIGHTS_STD = 1e-3
 @dataclass
 class NewHeadHparams(AlgorithmHparams):
     freeze: bool = False
+    keep_statistics: bool = False
     layer: str | None = None
 
     def initialize_object(self) -> Algorithm:
@@ -50,6 +52,8 @@ class NewHead(Algorithm):
         for module in model.modules():
             if module in old and self.options.freeze:
                 _freeze(module)
+            elif self.options.keep_statistics and _has_learnt_statistics(module):
+                module.eval()
             elif module not in old and isinstance(module, nn.Linear | nn.Conv2d):
                 nn.init.normal_(module.weight, std=_FIRST_WEIGHTS_STD)
                 if module.bias is not None:
@@ -100,6 +104,12 @@ def _with_outputs(old: Any, count: int) -> nn.Module:
         return nn.Linear(old.in_features, count, **like)
     geometry = old.kernel_size, old.stride, old.padding, old.dilation
     return nn.Conv2d(old.in_channels, count, *geometry, **like)
+
+
+def _has_learnt_statistics(module: nn.Module) -> bool:
+    """Not by `num_batches_tracked`, which older weights files lack."""
+    variance = module.running_var if isinstance(module, _NormBase) else None
+    return variance is not None and bool((variance != 1).any())
 
 
 def _freeze(module: nn.Module) -> None:

@@ -30,8 +30,8 @@ def photos():
     write_photos()
 
 
-def changed_by(algorithm):
-    before = HeadFirst().state_dict()
+def changed_by(algorithm, variance=2.0):
+    before = HeadFirst().state_dict() | {"body.1.running_var": torch.full((4,), variance)}
     save_file(before, "pretrained.safetensors")
     options = f"algorithms=[{algorithm}]", "model.init_from=pretrained.safetensors"
     train(*options, "epoch_iter.num_epochs=2", model=f"{__file__}:HeadFirst")
@@ -46,6 +46,12 @@ def test_it_replaces_the_layer_that_runs_last_and_all_the_model_trains():
 
 def test_frozen_leaves_all_but_the_head_as_it_was_batchnorms_statistics_included():
     assert changed_by("new_head/frozen") == {"head.weight", "head.bias"}
+
+
+@pytest.mark.parametrize(("variance", "is_kept"), [(2.0, True), (1.0, False)])
+def test_statistics_are_kept_only_if_they_were_learnt(variance, is_kept):
+    changed = changed_by("{name: new_head, keep_statistics: true}", variance)
+    assert "body.1.weight" in changed and ("body.1.running_var" not in changed) == is_kept
 
 
 def test_a_convolutional_head_learns_through_its_relu():

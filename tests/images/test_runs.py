@@ -95,7 +95,7 @@ def test_predict_takes_a_folder_or_one_photo_without_the_training_photos():
 def test_the_recipe_tunes_resnet_50_and_transformers_loads_the_result():
     write_photos(counts=(5, 5, 5))
     brief = "input.folder=photos", "input.size=64", "output=summary", "output.folder=run"
-    result = get_trainer("finetune_images", [*brief, "algorithms=[new_head/frozen]"]).run()
+    result = get_trainer("finetune_images", brief).run()
     assert result["metrics"]["test_accuracy"] == 1
     columns = predict_run("run", "photos/green/00.png")
     classify = transformers.pipeline("image-classification", str(export_run("run")), device="cpu")
