@@ -13,6 +13,7 @@ from torch import nn
 from tests.images.kit import write_photos
 from tests.language_models import kit as language_models
 from tests.pretrained import kit as pretrained
+from tests.tables import kit as tables
 from trainer import RunStopped, get_trainer
 from trainer.opts.settings import LIST_PATHS, STAGE_PATHS
 
@@ -71,6 +72,7 @@ def experiments(data):
         (f"{__file__}:Ragged", gpt | {"vocab_size": 5, "context": 9}, "language_model"),
         (*pretrained.conformance(data), "classification"),
         *language_models.conformance(data),
+        (tables.conformance(data), mlp, "tabular"),
     ]
     return [_opts(*each) for each in combinations]
 

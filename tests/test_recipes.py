@@ -9,6 +9,7 @@ from tests.images.kit import write_photos
 from tests.language_models.kit import save_model, uneven_chats, write_lines
 from tests.module_maps.experiments import VERSE, logged, write_idx_folder
 from tests.support import ROOT
+from tests.tables.kit import houses, save
 from trainer import get_trainer
 
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
@@ -16,6 +17,7 @@ SHORT = "epoch_iter.num_steps=3", "epoch_iter.global_batch_size=4"
 #: Keeps a recipe that takes a text small, and away from its download.
 LOCAL_TEXT = "input.path=verse.txt", "output.length=5"
 SMALL = {
+    "table": ("input.path=data.csv", "input.target=price"),
     "quickstart": ("input.test_fraction=0.001", "output.length=5"),
     "fashion_mnist": ("input.folder=images",),
     "dcgan": ("input.folder=images",),
@@ -42,6 +44,7 @@ def test_every_shipped_recipe_is_tried():
 @pytest.mark.parametrize("recipe", SMALL)
 def test_a_recipe_trains_and_reports(recipe):
     write_idx_folder(side=28)
+    save(houses())
     write_photos(counts=(5, 5))
     Path("verse.txt").write_text(VERSE)
     write_lines(uneven_chats(10))

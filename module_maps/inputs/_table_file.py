@@ -46,6 +46,12 @@ class Table:
     def place(self, row: int) -> str:
         return f"{self.path}, {'line' if self.sep else 'row'} {self.lines[row]}"
 
+    def refusal(self, name: str, is_wrong: np.ndarray, problem: str) -> DataError:
+        """The error about the first cell of the column for which `is_wrong` is true."""
+        row = int(np.argmax(is_wrong))
+        cell = self.text(name)[row][:60]
+        return DataError(f"{self.place(row)}: {cell!r} in the column {name!r} {problem}")
+
     def matches(self, name: str) -> list[str]:
         """The columns of that very name, or else those that differ in letter case or spaces."""
         exact = [each for each in self.names if each == name.strip()]
@@ -66,7 +72,7 @@ class Table:
     def text(self, name: str) -> Any:
         """The column as a Series of text, even if the file stores numbers."""
         column = self.column(name)
-        if column.dtype.kind not in "iuf":
+        if not holds_numbers(column):
             return column
         return _as_text(column).str.removesuffix(".0")
 
@@ -131,10 +137,15 @@ def read_table(
     return table if keep_empty_rows else table.take(is_filled)
 
 
+def holds_numbers(column: Any) -> bool:
+    """Whether the file stores the column as numbers, and not as text."""
+    return column.dtype.kind in "iuf"
+
+
 def _tidy(column: Any) -> Any:
     if column.dtype == "category":
         column = column.astype(object).infer_objects()
-    return column if column.dtype.kind in "iuf" else _as_text(column).str.strip()
+    return column if holds_numbers(column) else _as_text(column).str.strip()
 
 
 def _as_text(column: Any) -> Any:
@@ -198,6 +209,6 @@ def _below_header(
 
     def typed(column: Any) -> Any:
         numbers = column.mask(column == "").infer_objects()
-        return numbers if numbers.dtype.kind in "iuf" else column.map(written)
+        return numbers if holds_numbers(numbers) else column.map(written)
 
     return Grid(names, cells[start:].apply(typed), np.arange(start, len(cells)) + 1)
