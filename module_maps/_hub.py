@@ -60,6 +60,13 @@ def load_tokenizer_of(trainer: BaseTrainer) -> Any:
 
 
 def load_config(name: str, revision: str | None = None) -> Any:
+    if os.path.isabs(name) and os.path.isdir(name) and not Path(name, "config.json").exists():
+        cure = "Name a folder that save_pretrained wrote."
+        if Path(name, "adapter_config.json").exists():
+            cure = "It is an adapter: name its base, and its run in model.init_from."
+        elif Path(name, "opts.json").exists():
+            cure = "It is a run: name it in model.init_from, or name what modmap export writes."
+        raise DataError(f"can't load the model: {name} has no config.json. {cure}")
     return load("AutoConfig", name, revision, "model")
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from module_maps._hub import is_from_transformers
 from trainer import BaseTrainer, DataError, TrainingError
@@ -27,7 +27,7 @@ def labels_in_data(trainer: BaseTrainer, key: str) -> int:
     return (trainer.data_spec.get(key) or 0) if isinstance(trainer.data_spec, dict) else 0
 
 
-def caller(model: nn.Module) -> Callable[[Any], Any]:
+def caller(model: Any) -> Callable[[Any], Any]:
     """The function from a batch's inputs to what the model returns."""
     if not is_from_transformers(model):
         return model

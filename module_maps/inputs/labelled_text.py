@@ -60,6 +60,8 @@ def get_input_dataset(
     def read(file: Path, classes: list[str] | None = None, is_told: bool = is_told) -> Table:
         whole = read_columns(file, [text, target], **layout)
         table = with_targets(whole, target, classes)
+        if (table.text(text) == "").all():
+            raise DataError(f"{file}: the text column {text!r} is empty")
         if is_told and (unlabelled := len(whole) - len(table)):
             _log.info("Left out %d rows of %s that have no target.", unlabelled, file.name)
         return table

@@ -35,7 +35,9 @@ def write_model(model: Any, folder: Path, end_token_id: int | None) -> None:
             config.use_cache = True  # It was off for training only.
         config.save_pretrained(folder / BASE_CONFIG if is_adapter else folder)
         if model.can_generate():
-            _ending_at(model.generation_config, end_token_id).save_pretrained(folder)
+            # save_pretrained refuses the oddities of a model's own settings once one has changed.
+            generation = _ending_at(model.generation_config, end_token_id)
+            generation.to_json_file(folder / "generation_config.json")
 
 
 def write_tokenizer(trainer: BaseTrainer, folder: Path) -> None:

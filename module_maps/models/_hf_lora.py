@@ -3,6 +3,7 @@
 import dataclasses
 import typing
 import warnings
+from types import GenericAlias
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, ConfigDict, TypeAdapter, ValidationError
@@ -32,10 +33,10 @@ def _checked(options: Any) -> Any:
             raise OptsError(f"peft's LoraConfig has no option {key!r}. {nearest(key, types)}")
         if isinstance(value, dict):
             continue  # peft makes its own classes of these.
+        # In a tuple, because pydantic takes no config for a bare dataclass.
+        wanted: Any = GenericAlias(tuple, types[key])
+        adapter: Any = TypeAdapter(wanted, config=ConfigDict(arbitrary_types_allowed=True))
         try:
-            adapter = TypeAdapter(
-                tuple[types[key]], config=ConfigDict(arbitrary_types_allowed=True)
-            )
             options[key] = adapter.validate_python((value,))[0]
         except ValidationError as error:
             raise OptsError(f"{key}: {error.errors()[0]['msg']}") from None

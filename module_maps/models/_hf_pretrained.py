@@ -46,6 +46,8 @@ class Pretrained:
         task = self.task or task_saved_in(config)
         old_classes = [config.id2label[place] for place in sorted(config.id2label)]
         self._configure(config)
+        if task == "causal_lm":
+            self._check_is_causal(config)
         model, report = load(
             _AUTO_CLASSES[task],
             self.name,
@@ -59,8 +61,6 @@ class Pretrained:
         head = self._account_for(model, report, task)
         if self.classes not in (None, old_classes):
             _reset_scores(model, head)
-        if task == "causal_lm":
-            self._check_is_causal(model.config)
         if self.dropout == 0:
             switch_dropout_off(model)
         if hasattr(model.config, "use_cache"):
@@ -106,11 +106,9 @@ class Pretrained:
         """transformers also builds a language model of an encoder, which sees the next token."""
         auto = import_extra("transformers.models.auto.modeling_auto", "hf")
         is_encoder = config.model_type in auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
-        if is_encoder and not getattr(config, "is_decoder", True):
-            raise DataError(
-                f"{self.name} is an encoder, which would see the tokens that it is to predict. "
-                "Name a causal language model."
-            )
+        if config.is_encoder_decoder or (is_encoder and not getattr(config, "is_decoder", False)):
+            kind = "an encoder with a decoder" if config.is_encoder_decoder else "an encoder"
+            raise DataError(f"{self.name} is {kind}. For tokens, name a causal language model.")
 
 
 def task_saved_in(config: Any) -> Task:

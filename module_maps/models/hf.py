@@ -12,11 +12,12 @@ import math
 from pathlib import Path
 from typing import Annotated, Any
 
+import torch
 from pydantic import Field
 from torch import nn
 
 from module_maps._hub import NameOrFolder
-from module_maps._preprocessing import write_image_processor
+from module_maps._preprocessing import as_pair, write_image_processor
 from module_maps.models._hf_export import write_model, write_tokenizer
 from module_maps.models._hf_lora import LoraOptions, with_lora
 from module_maps.models._hf_pretrained import Dtype, Pretrained, Task, freeze_backbone
@@ -131,6 +132,20 @@ def _check_images_fit(model: Any, shape: tuple[int, int, int], name: str) -> Non
     channels = getattr(model.config, "num_channels", shape[0])
     if channels != shape[0]:
         raise DataError(f"{name} takes images of {channels} channels; the data's have {shape[0]}")
+    side = getattr(model.config, "image_size", None)
+    if side is None or tuple(as_pair(side)) == shape[1:]:
+        return
+    # Some models take other sizes too, and only a call tells.
+    modes = [(module, module.training) for module in model.modules()]
+    try:
+        with torch.no_grad():
+            model.eval()(torch.zeros(1, *shape, dtype=model.dtype))
+    except (ValueError, RuntimeError):
+        raise DataError(
+            f"{name} takes images of size {side}, and the data's are {shape[1]} by {shape[2]}"
+        ) from None
+    for module, mode in modes:
+        module.training = mode
 
 
 def _check_tokens_fit(model: Any, spec: dict[str, Any], name: str) -> None:

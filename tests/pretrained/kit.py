@@ -69,6 +69,14 @@ def resnet(folder="resnet"):
     return _saved(folder, 0, lambda: ResNetForImageClassification(config))
 
 
+def vit(folder="vit"):
+    from transformers import ViTConfig, ViTModel
+
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "image_size": 8, "patch_size": 4}
+    config = ViTConfig(**sizes, num_hidden_layers=1, num_attention_heads=2)
+    return _saved(folder, 0, lambda: ViTModel(config))
+
+
 def reviews(count=30):
     """(text, mood), of uneven lengths."""
     moods = [list(MOODS)[row % 3] for row in range(count)]

@@ -145,10 +145,11 @@ GOOD = '{"text": "good", "mood": 1}\n{"text": "bad", "mood": 0}\n'
         ("a.jsonl", GOOD + '{"text": "so", "mood": [0, 1]}', "line 3: 'mood' must be text or a"),
         ("a.jsonl", GOOD + '{"text": "so"', "line 3: not valid JSON"),
         ("a.csv", "review,mood\ngood,1\nbad,0\n", r"a\.csv has no column 'text'"),
+        ("a.csv", "text,mood\n,1\n,0\n", "the text column 'text' is empty"),
         ("a.csv", "text,mood\ngood,1\nbad,1\n", "only the value '1'"),
         ("a.csv", "text,mood\n" + "".join(f"a,{n}.5\n" for n in range(99)), "aren't classes"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_bad_file_is_named(name, content, message):
     with pytest.raises(DataError, match=message):
@@ -157,7 +158,7 @@ def test_a_bad_file_is_named(name, content, message):
 
 def test_a_class_that_only_the_test_file_has_is_named():
     kit.write_reviews("test.csv", [("good", "happy"), ("so", "bored")])
-    with pytest.raises(DataError, match=r"test\.csv, line 3: the class 'bored'"):
+    with pytest.raises(DataError, match=r"test\.csv, line 3: 'bored' in the column 'mood'"):
         get_trainer(kit.moods(kit.bert()), ["input.test_path=test.csv"]).run()
 
 

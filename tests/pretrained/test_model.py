@@ -14,14 +14,17 @@ from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
     AutoModelForImageClassification,
+    AutoTokenizer,
+    GenerationConfig,
     GPT2LMHeadModel,
 )
-from transformers.utils.hub import hf_api
+from transformers.utils.hub import cached_file, hf_api
 
 from tests.conformance import train
 from tests.pretrained import kit
 from tests.support import write
 from trainer import (
+    CheckpointError,
     ComponentFactory,
     DataError,
     OptsError,
@@ -45,6 +48,16 @@ def test_the_factory_gives_the_pretrained_model_itself():
     assert model(united_states_of).logits[0, -1].argmax() == 2253  # " America"
 
 
+def test_a_lora_model_records_the_commit_of_its_base():
+    state = create("distilbert/distilgpt2", lora=True).state_dict()
+    record = json.loads(bytes(state["frozen_base"].tolist()))
+    assert (
+        record["revision"] == Path(cached_file("distilbert/distilgpt2", "config.json")).parent.name
+    )
+    with pytest.raises(CheckpointError, match=f"Set model.revision={record['revision']}"):
+        create(kit.gpt2(), lora=True).load_state_dict(state)
+
+
 def test_the_first_loss_is_that_of_plain_transformers():
     opts = kit.language(kit.gpt2(), dropout=0, steps=1)
     get_trainer(opts, ["epoch_iter.shuffle=false"]).run()
@@ -60,6 +73,24 @@ def test_the_export_is_a_whole_model_for_transformers():
     exported = AutoModelForCausalLM.from_pretrained(export_run("run"))
     assert torch.equal(exported(IDS).logits, trainer.model.eval()(IDS).logits)
     assert exported.config.use_cache and exported.generation_config.use_cache is not False
+
+
+@pytest.mark.parametrize("lora", [False, True])
+def test_the_export_has_the_template_and_end_token_of_training(lora):
+    folder = kit.gpt2()
+    # Settings at odds with each other, as some on the hub are, which transformers won't save.
+    write("gpt2/generation_config.json", '{"eos_token_id": 2, "temperature": 0.6}')
+    tokenizer = AutoTokenizer.from_pretrained(folder, extra_special_tokens=["[TURN]"])
+    tokenizer.save_pretrained(folder)
+    template = "{% for message in messages %}{{ message.content }} [TURN] {% endfor %}"
+    chat = [{"role": "user", "content": "the film"}, {"role": "assistant", "content": "good"}]
+    path = write("chats.jsonl", json.dumps({"messages": chat}))
+    data = {"name": "sft_dataset", "path": path, "chat_template": template}
+    train(kit.experiment(data, folder, "sft", steps=1, lora=lora), "run")
+    exported = export_run("run")
+    assert AutoTokenizer.from_pretrained(exported).chat_template == template
+    generation = GenerationConfig.from_pretrained(exported)
+    assert (generation.eos_token_id, generation.temperature) == ([2, len(tokenizer) - 1], 0.6)
 
 
 @pytest.mark.parametrize(("dropout", "is_random"), [(None, True), (0, False)])
@@ -198,7 +229,9 @@ def test_a_folder_is_relative_to_the_opts_file_and_moves_with_the_project(monkey
     [
         (lambda: kit.language("./gone"), "gone doesn't exist"),
         (lambda: kit.language(kit.gpt2() + "/model.safetensors"), "is a file: name its folder"),
+        (lambda: kit.language("."), "has no config.json"),
         (lambda: kit.language(kit.bert()), "is an encoder"),
+        (lambda: kit.images(kit.vit()), "of size 8, and the data's are 16 by 16"),
         (lambda: kit.language(kit.resnet()), "resnet: .*ResNetConfig"),
         (lambda: kit.images(kit.gpt2()), "gpt2: .*GPT2Config"),
     ],
