@@ -17,7 +17,7 @@ from pydantic import BaseModel, NonNegativeInt, PositiveInt, ValidationError
 from trainer import DataError, OptsError
 
 MANIFEST = "tokens.json"
-_DTYPES = {"uint16": np.dtype("<u2"), "uint32": np.dtype("<u4")}
+_DTYPES: dict[str, np.dtype] = {"uint16": np.dtype("<u2"), "uint32": np.dtype("<u4")}
 
 
 class Manifest(BaseModel):

@@ -21,7 +21,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import BeforeValidator, Field, ValidationInfo
 
-from module_maps._hub import NameOrFolder, named_model
+from module_maps._hub import NameOrFolder, load_tokenizer_of, named_model
 from module_maps.collators.padding import padding
 from module_maps.inputs._answers import Answers, tokenized
 from module_maps.inputs._chat_format import chat_format
@@ -110,15 +110,8 @@ def gen_input_builder_fun(self: BaseTrainer, dataset: Any, is_train: bool) -> Ca
     return padding
 
 
-def continue_text(
-    self: BaseTrainer,
-    prompt: str,
-    length: int,
-    temperature: float,
-    *,
-    tokenizer: NameOrFolder | None = None,
-) -> str:
-    loaded = tokenizer_for(self, _tokenizer_name(self, tokenizer))
+def continue_text(self: BaseTrainer, prompt: str, length: int, temperature: float) -> str:
+    loaded = load_tokenizer_of(self)
     style = chat_format(loaded, self.data_spec["chat_template"])
     opening = next(tokenized([pair("the prompt", prompt, "")], style))[0]
     if len(opening) >= (limit := self.data_spec["context"]):
