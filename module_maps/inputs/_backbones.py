@@ -16,15 +16,20 @@ def backbone_preprocessing(trainer: BaseTrainer) -> Preprocessing | None:
     """None for a model of no library that says how its inputs are made."""
     if named := named_model(trainer):
         return _of_transformers(*named)
-    reference = trainer.opts["model"]["model_name_py"]
-    options = dict(reference) if isinstance(reference, Mapping) else {"name": reference}
-    path = str(options.pop("name"))
-    options |= options.pop("args", {})
+    path, options = model_reference(trainer)
     if path.startswith(("timm:", "timm.")) and ".py" not in path:
         return _of_timm(pkgutil.resolve_name(path), options)
     if path.startswith("torchvision.models"):
         return _of_torchvision(options.get("name", path.rpartition(":")[2]), options.get("weights"))
     return None
+
+
+def model_reference(trainer: BaseTrainer) -> tuple[str, dict[str, Any]]:
+    """The model's name in the opts, and its options."""
+    reference = trainer.opts["model"]["model_name_py"]
+    options = dict(reference) if isinstance(reference, Mapping) else {"name": reference}
+    name, arguments = str(options.pop("name")), options.pop("args", {})
+    return name, {**options, **arguments}
 
 
 def _of_transformers(name: str, revision: str | None) -> Preprocessing | None:

@@ -8,18 +8,20 @@ from pathlib import Path
 from typing import Any
 
 from module_maps._preprocessing import Preprocessing, as_pair
-from module_maps.inputs._backbones import backbone_preprocessing
+from module_maps.inputs._backbones import backbone_preprocessing, model_reference
 from module_maps.inputs._photo_decoding import read_rgb
 from trainer import BaseTrainer, DataError, OptsError
 
 _PHOTOS_MEASURED = 9
+#: Their first linear layer grows with the image's area.
+_FLATTENING_MODELS, _THEIR_SIZE = ("convnet", "mlp"), (64, 64)
 
 
 def choose_preprocessing(
     trainer: BaseTrainer, files: Sequence[Path], size: int | tuple[int, int] | None, **options: Any
 ) -> Preprocessing:
     """An option that is None keeps its default. Another `size` takes the resize along with it."""
-    chosen = backbone_preprocessing(trainer) or _without_a_backbone(files)
+    chosen = backbone_preprocessing(trainer) or _without_a_backbone(trainer, files)
     if size is not None:
         chosen = _at_size(chosen, as_pair(size))
     chosen = replace(chosen, **{key: value for key, value in options.items() if value is not None})
@@ -31,9 +33,11 @@ def choose_preprocessing(
     return chosen
 
 
-def _without_a_backbone(files: Sequence[Path]) -> Preprocessing:
+def _without_a_backbone(trainer: BaseTrainer, files: Sequence[Path]) -> Preprocessing:
     """ImageNet's, but small images stay as small as they are."""
     usual, sides = Preprocessing(), []
+    if model_reference(trainer)[0] in _FLATTENING_MODELS:
+        usual = _at_size(usual, _THEIR_SIZE)
     for file in files[:: max(1, len(files) // _PHOTOS_MEASURED)]:
         with suppress(DataError):  # Decoding them all names every bad one.
             sides.append(min(read_rgb(file).size))

@@ -74,7 +74,7 @@ def get_input_dataset(
 
 
 def get_model_input_fun(self: BaseTrainer, dataset: Any) -> dict[str, Any]:
-    whole = dataset.dataset if isinstance(dataset, Subset) else dataset
+    whole: Any = dataset.dataset if isinstance(dataset, Subset) else dataset
     classes, (height, width) = whole.classes, whole.preprocessing.size
     _log.info(
         "Training on %d images of %d classes, at %d by %d pixels.",

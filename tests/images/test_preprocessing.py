@@ -17,7 +17,7 @@ from tests.images.kit import (
     train,
     write_photos,
 )
-from trainer import export_run, load_run
+from trainer import export_run
 
 #: Wide, tall, small, and with odd margins, where the libraries round differently.
 SIZES = (500, 375), (301, 450), (40, 31), (259, 256), (256, 257)
@@ -85,11 +85,14 @@ def test_options_override_the_backbone_and_reach_the_export(files):
     assert "can't be cropped" in refusal("input.resize=20", model=model, run="refused")
 
 
-@pytest.mark.parametrize(("size", "side"), [((40, 32), 32), ((400, 300), 224)])
-def test_without_a_backbone_small_photos_stay_small(size, side):
+@pytest.mark.parametrize(
+    ("model", "size", "side"),
+    [("resnet", (40, 32), 32), ("resnet", (400, 300), 224), ("convnet", (400, 300), 64)],
+)
+def test_without_a_backbone_the_size_suits_the_model_and_the_photos(model, size, side):
     for seed in range(4):
         save(photo(seed, size), f"photos/{seed % 2}/{seed}.jpg")
-    assert load_run(train().folder).data_spec["input_shape"] == [3, side, side]
+    assert train(model=model).data_spec["input_shape"] == [3, side, side]
 
 
 def test_training_sees_each_crop_and_mirror_whatever_the_batches():
