@@ -76,7 +76,8 @@ def _read_text(path: Path) -> Iterator[str]:
             while stretch := file.read(_STRETCH):
                 if bad := _NOT_TEXT.search(stretch):
                     line += stretch.count("\n", 0, bad.start())
-                    raise DataError(f"{path}, line {line}: not UTF-8 text. Save the file as UTF-8.")
+                    fault = "holds NUL bytes" if bad[0] == "\0" else "not UTF-8 text"
+                    raise DataError(f"{path}, line {line}: {fault}. Save the file as UTF-8 text.")
                 line += stretch.count("\n")
                 yield stretch
     except OSError as error:

@@ -114,10 +114,6 @@ def continue_text(self: BaseTrainer, prompt: str, length: int, temperature: floa
     loaded = load_tokenizer_of(self)
     style = chat_format(loaded, self.data_spec["chat_template"])
     opening = next(tokenized([pair("the prompt", prompt, "")], style))[0]
-    if len(opening) >= (limit := self.data_spec["context"]):
-        raise DataError(
-            f"the prompt has {len(opening)} tokens, and the run's samples had at most {limit}"
-        )
     return style.reply_in(written_text(self, loaded, opening, length, temperature))
 
 

@@ -21,7 +21,7 @@ from tests.language_models.kit import (
     uneven_chats,
     write_lines,
 )
-from trainer import evaluate_run, export_run, get_trainer, predict_run, read_metrics
+from trainer import DataError, evaluate_run, export_run, get_trainer, predict_run, read_metrics
 
 HF = {"name": "hf", "model_name": "./model"}
 CHATS = {"name": "sft_dataset", "path": "chats.jsonl"}
@@ -163,6 +163,21 @@ def test_a_learnt_answer_is_written_whole_and_ends(template):
     os.remove("chats.jsonl")
     for prompt, answer in answers.items():
         assert predict_run("run", prompt, length=20) == {"prediction": [answer]}
+
+
+def test_a_pretrained_model_writes_beyond_max_length_as_far_as_it_has_positions():
+    _, tokenizer = save_model(template=None, initializer_range=0.5)
+    write_lines([{"prompt": "the", "completion": " cat"}])
+    trainer = trainer_for(CHATS | {"max_length": 4}, model=HF | {"lora": True})
+    trainer.run()
+    ids = tokenizer(" cat" * 90, return_tensors="pt")["input_ids"]
+    while ids.shape[1] < 96:
+        ids = torch.cat([ids, trainer.model(ids).logits[:, -1:].argmax(2)], 1)
+    likeliest = {"prediction": [tokenizer.decode(ids[0, 90:])]}
+    assert predict_run("run", " cat" * 90) == likeliest
+    assert predict_run("run", " cat" * 90, temperature=5.0) != likeliest
+    with pytest.raises(DataError, match="the prompt has 96 tokens"):
+        predict_run("run", " cat" * 96)
 
 
 def test_the_exported_model_answers_and_stops_in_plain_transformers():
