@@ -1,5 +1,6 @@
 """Has a language model write, a token at a time."""
 
+import functools
 from typing import Any
 
 import torch
@@ -14,8 +15,14 @@ def written_ids(
     spec, ids = trainer.data_spec, torch.tensor([opening], device=trainer.device)
     count = spec.get("vocab_size") or len(spec["vocabulary"])
     with trainer.evaluating():
+        model: Any = trainer.model
+        if hasattr(
+            model, "main_input_name"
+        ):  # A transformers model, which can keep what it has read.
+            model = functools.partial(model, use_cache=True)
+        call, seen = model, ids[:, -spec["context"] :]
         for _ in range(length):
-            returned = trainer.call_model(trainer.model, ids[:, -spec["context"] :])
+            returned = trainer.call_model(call, seen)
             # A model may pad its vocabulary.
             scores = getattr(returned, "logits", returned)[:, -1, :count].float()
             if temperature:
@@ -24,7 +31,10 @@ def written_ids(
                 chosen = scores.argmax(1, keepdim=True)
             if end is not None and chosen.item() == end:
                 break
-            ids = torch.cat([ids, chosen], 1)
+            ids, cache = torch.cat([ids, chosen], 1), getattr(returned, "past_key_values", None)
+            call, seen = model, ids[:, -spec["context"] :]
+            if cache is not None and ids.shape[1] <= spec["context"]:
+                call, seen = functools.partial(model, past_key_values=cache), chosen
     return ids[0, len(opening) :].tolist()
 
 

@@ -1,3 +1,5 @@
+import logging
+
 import pytest
 
 from trainer import MODULE_MAPS, registry
@@ -12,3 +14,13 @@ def own_directory_and_maps(tmp_path, monkeypatch):
     MODULE_MAPS[:] = registered
     registry.entries.clear()
     registry.entries.update(decorated)
+
+
+@pytest.fixture(autouse=True)
+def own_log():
+    """A command that is run in this process sends the log to the terminal."""
+    log = logging.getLogger("modmap")
+    handlers, propagate, level = log.handlers, log.propagate, log.level
+    yield
+    log.handlers, log.propagate = handlers, propagate
+    log.setLevel(level)

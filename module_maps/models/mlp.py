@@ -25,7 +25,7 @@ class MLP(Creatable):
         self.head = nn.Linear(widths[-1], outputs)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        flat = inputs.reshape(len(inputs), -1).to(self.head.weight.dtype)  # numpy gives doubles.
+        flat = inputs.reshape(inputs.shape[0], -1).to(self.head.weight.dtype)  # numpy has doubles.
         return self.head(self.layers(flat))
 
 

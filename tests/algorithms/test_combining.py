@@ -39,14 +39,14 @@ ANYWHERE = "ema swa sam layer_freezing scale_schedule"
 CLASSES = f"{ANYWHERE} label_smoothing mixup cutmix cutout"
 #: Each experiment, and the algorithms that can act on it.
 EXPERIMENTS = {
-    "mlp": ({"model": {"name": "mlp", "hidden": [8]}}, CLASSES),
+    "mlp": ({"model": {"name": "mlp", "hidden": [8]}}, f"{CLASSES} new_head"),
     "convnet": (
         {"model": {"name": "convnet", "channels": [4]}},
-        f"{CLASSES} blurpool squeeze_excite",
+        f"{CLASSES} blurpool squeeze_excite new_head",
     ),
     "resnet": (
         {"model": RESNET},
-        f"{CLASSES} blurpool squeeze_excite stochastic_depth progressive_resizing",
+        f"{CLASSES} blurpool squeeze_excite stochastic_depth progressive_resizing new_head",
     ),
     "gpt": (
         {"input": TOKENS, "model": TINY_GPT, "forward": "language_model"},

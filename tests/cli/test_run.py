@@ -1,6 +1,5 @@
 import contextlib
 import json
-import logging
 import os
 import pty
 import re
@@ -17,13 +16,11 @@ from trainer.cli.main import main
 
 @pytest.fixture
 def run():
-    """`modmap run exp.json` in this process, whose logging is put back afterwards."""
+    """`modmap run exp.json` in this process."""
     write_json("exp.json", tiny())
-    log = logging.getLogger("modmap")
-    handlers, propagate, level = log.handlers, log.propagate, log.level
-    yield lambda *more: CliRunner().invoke(main, ["run", "exp.json", *more], catch_exceptions=False)
-    log.handlers, log.propagate = handlers, propagate
-    log.setLevel(level)
+    return lambda *more: CliRunner().invoke(
+        main, ["run", "exp.json", *more], catch_exceptions=False
+    )
 
 
 def test_a_project_with_its_own_trainer_py_runs_with_plain_lines_off_a_terminal():

@@ -8,7 +8,9 @@ from typing import Literal
 import pydantic
 import pytest
 
+from tests.engine.kit import assemble, ids, loss_is_w
 from tests.opts.examples import child_yaml, probe, received, refusal, resolved, tiny, write_json
+from tests.support import write
 from trainer import get_trainer, registerModuleMap
 
 
@@ -146,3 +148,20 @@ def test_two_defaults_for_one_option_are_refused():
     stage = {"init_model": lambda self, *, a=1: a, "export_model": lambda self, *, a=2: a}
     registerModuleMap({"two": stage})
     assert "two defaults" in refusal(tiny(), "model=two")
+
+
+def test_an_enum_is_given_by_value_or_by_name():
+    source = """
+        import enum
+        import torch
+        class Weights(enum.Enum):
+            LARGE = {"size": 9}
+            DEFAULT = LARGE
+            SMALL = "LARGE"
+        def net(weights: Weights | None = None):
+            return torch.nn.Linear(1, 9 if weights is Weights.LARGE else 1)
+    """
+    write("net.py", source)
+    for text, outputs in (("DEFAULT", 9), ("SMALL", 1), ("LARGE", 1)):
+        trainer = assemble(ids(1), loss_is_w, f"model.weights={text}", model="net.py:net")
+        assert trainer.init_model().out_features == outputs

@@ -169,6 +169,28 @@ assert not {"trainer", "module_maps"} & sys.modules.keys()
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+def test_a_model_that_takes_len_of_its_batch_is_exported_for_any_size():
+    model = """
+        import torch
+        class Net(torch.nn.Linear):
+            def forward(self, x):
+                return super().forward(x.view(len(x), -1))
+        def init_model(self):
+            return Net(256, 10)
+    """
+    trained("synthetic", write("net.py", model))
+    program = torch.export.load(export_run("run")).module()
+    for inputs in (torch.randn(1, 1, 16, 16), torch.randn(7, 1, 16, 16)):
+        torch.testing.assert_close(program(inputs), load_run("run").model(inputs))
+
+
+def test_another_context_still_scores_only_the_end_of_the_text(caplog):
+    on_text()
+    caplog.set_level("INFO", "modmap")
+    assert evaluate_run("run", ["input.context=4"])["test_loss"] > 0
+    assert f"the run's test split: {len(TEXT) // 10 // 4} samples" in caplog.text
+
+
 def test_a_language_model_is_exported_for_any_length_with_its_text_gone():
     on_text()
     Path("fox.txt").unlink()

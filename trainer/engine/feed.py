@@ -77,7 +77,8 @@ class MapFeed(Feed):
         lengths = getattr(self.dataset, "sample_lengths", None)
         lengths = None if lengths is None else np.asarray(lengths)
         key = derive_seed(self.seed, "order", epoch) if self.shuffle else None
-        order, size = SampleOrder(len(self.dataset), key), self.dealer.global_batch_size
+        may_hold = not getattr(self.dataset, "larger_than_memory", False)
+        order, size = SampleOrder(len(self.dataset), key, may_hold), self.dealer.global_batch_size
         count = self.steps_per_epoch or 0
         for step in range(first, count):
             indices = order.stretch(step * size, (step + 1) * size)

@@ -13,11 +13,11 @@ _FEISTEL_ROUNDS = 6
 
 
 class SampleOrder:
-    def __init__(self, size: int, key: int | None) -> None:
+    def __init__(self, size: int, key: int | None, may_hold: bool = True) -> None:
         """A permutation of `range(size)` that depends only on `key`; no key, no shuffling."""
         self._size, self._key = size, key
         self._held = None
-        if key is not None and size <= _LARGEST_HELD:
+        if key is not None and may_hold and size <= _LARGEST_HELD:
             self._held = np.argsort(scramble(np.arange(size, dtype=np.uint64), key))
 
     def stretch(self, start: int, stop: int) -> Indices:

@@ -4,6 +4,7 @@ import dataclasses
 import math
 import typing
 from collections.abc import Iterator
+from enum import EnumType
 from pathlib import Path, PurePath
 from typing import Annotated, Any
 
@@ -53,6 +54,12 @@ def checked_type(option: Option) -> Any:
     if str in members and Path in members and "name" not in option.name.split("_"):
         # Never by whether it exists: a data set that downloads itself would change its own opts.
         return Annotated[option.annotation, BeforeValidator(_path_unless_url)]
+    if enums := [each for each in (option.annotation, *members) if isinstance(each, EnumType)]:
+        # pydantic reads only values, and those of torchvision's weights can't be written.
+        named: dict[Any, Any] = {k: v for each in enums for k, v in each.__members__.items()}
+        named |= {v.value: v for v in named.values() if isinstance(v.value, str)}
+        by_name = BeforeValidator(lambda v: named.get(v, v) if isinstance(v, str) else v)
+        return Annotated[option.annotation, by_name]
     if option.annotation is not Any or not isinstance(default, bool | float | PurePath | tuple):
         return option.annotation
     wanted, written_as = (tuple, list) if isinstance(default, tuple) else (type(default), str)

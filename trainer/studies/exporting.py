@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.export import Dim
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from trainer.assembly.contracts import has_own
@@ -68,18 +69,25 @@ def _target(to: Folder | None, default: Path, is_folder: bool) -> Path:
 def _write_program(trainer: BaseTrainer, file: Path) -> None:
     # Two rows, since torch takes a size of 1 for a constant.
     arguments, keywords = tree_map_only(Tensor, _two_rows, _example_call(trainer))
-    shapes = torch.export.ShapesCollection()
+    shapes: Any = torch.export.ShapesCollection()
     for tensor in tree_leaves((arguments, keywords)):
-        if isinstance(tensor, Tensor):
-            shapes[tensor] = dict.fromkeys(range(tensor.ndim), torch.export.Dim.AUTO)
-    try:
-        program = torch.export.export(trainer.model, arguments, keywords, dynamic_shapes=shapes)
-    except Exception as error:  # torch raises a dozen kinds, and lets the model's own through.
-        cause = str(error).strip().partition("\n")[0]
+        if isinstance(tensor, Tensor) and tensor.ndim:
+            lengths = range(1, tensor.ndim if tensor.ndim < 4 else 0)  # An image keeps its size.
+            shapes[tensor] = {0: Dim.DYNAMIC, **dict.fromkeys(lengths, Dim.AUTO)}
+    causes = []
+    for is_strict in (False, True):  # Only the strict tracer follows `len(batch)`.
+        try:
+            program = torch.export.export(
+                trainer.model, arguments, keywords, dynamic_shapes=shapes, strict=is_strict
+            )
+            break
+        except Exception as error:  # torch raises a dozen kinds, and lets the model's own through.
+            causes.append(f"{type(error).__name__}: {error}".partition("\n")[0])
+    else:
         raise TrainingError(
-            f"torch.export can't trace this model ({type(error).__name__}: {cause}). Its weights "
+            f"torch.export can't trace this model for any batch size ({causes[0]}). Its weights "
             "are in model.safetensors, and a model module can define write_deployable."
-        ) from error
+        )
     program.example_inputs = None  # They are the user's data.
     torch.export.save(program, file, extra_files={"data_spec.json": json.dumps(trainer.data_spec)})
 

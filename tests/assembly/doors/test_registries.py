@@ -143,6 +143,17 @@ def test_create_model():
         ComponentFactory.create_model("bare", "x")
 
 
+def test_create_dataset_holds_rows_out_of_a_table_by_its_seed():
+    write("rows.csv", "x,y\n" + "".join(f"{n},{n % 2}\n" for n in range(50)))
+
+    def made(split, seed):
+        return ComponentFactory.create_dataset("table", "rows.csv", split, seed, target="y")
+
+    assert (len(made("train", 1)), len(made("test", 1))) == (40, 10)
+    first, again, other = (made("test", seed).tensors[0].tolist() for seed in (1, 1, 2))
+    assert first == again != other
+
+
 def test_create_dataset():
     registry.dataset("mine")(dict)
     made = ComponentFactory.create_dataset("mine", "a", "test", size=1)

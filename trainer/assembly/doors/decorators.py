@@ -177,14 +177,19 @@ def plain_object(entry: Entry) -> Any:
 @functools.cache
 def _dataset_maker(module: Any) -> Callable[..., Any]:
     from trainer.assembly.doors.options import bound
+    from trainer.opts.frozen import freeze
+    from trainer.stages import Stages
 
     def make(dataset_name: Any, split: str, seed: int = 42, **options: Any) -> Any:
-        """The built-in data sets are the same for any seed."""
+        """`seed` chooses the samples that an input holds out."""
         if split not in ("train", "val", "test"):
             raise OptsError(f"unknown split {split!r}. {suggest(split, ('train', 'val', 'test'))}")
         named = {module.dataset_name_option: dataset_name} if dataset_name else {}
         keywords = bound("input", module.__name__, {**named, **options}).keywords
-        return module.get_input_dataset(None, split, **keywords["get_input_dataset"])
+        own, stages = keywords["get_input_dataset"], Stages()
+        sections = {"input": {"input_name_py": own, "val": None}, "model": {"model_name_py": None}}
+        stages.opts, stages.data_spec, stages.rank = freeze({"seed": seed, **sections}), None, 0
+        return module.get_input_dataset(stages, split, **own)
 
     return make
 
