@@ -1,8 +1,6 @@
 """Reads a CSV, TSV, Parquet or xlsx file into named columns whose rows know their lines."""
 
 import difflib
-import logging
-import warnings
 import zipfile
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -13,16 +11,12 @@ import numpy as np
 
 from module_maps._extras import import_extra
 from module_maps.inputs._table_header import (
-    FIRST_ROWS,
     Header,
-    count_names,
-    infer_header,
     name_key,
 )
 from module_maps.inputs._table_text import Grid, read_delimited
+from module_maps.inputs._table_workbook import read_workbook
 from trainer import DataError
-
-_log = logging.getLogger("modmap")
 
 _SHOWN_NAMES = 12
 
@@ -119,7 +113,7 @@ def read_table(
         if suffix in (".parquet", ".pq"):
             grid = _read_parquet(path)
         elif suffix in (".xlsx", ".xlsm"):
-            grid = _read_workbook(path, sheet, header, decimal, expected)
+            grid = read_workbook(path, sheet, header, decimal, expected)
         else:
             grid = read_delimited(path, sep, header, encoding, expected)
     except (OSError, ValueError, KeyError, SyntaxError, zipfile.BadZipFile) as error:
@@ -145,7 +139,13 @@ def holds_numbers(column: Any) -> bool:
 def _tidy(column: Any) -> Any:
     if column.dtype == "category":
         column = column.astype(object).infer_objects()
-    return column if holds_numbers(column) else _as_text(column).str.strip()
+    if holds_numbers(column):
+        return column
+    text = _as_text(column)
+    # Stripping costs as much as parsing. As signed bytes, spaces and all but ASCII are below 33.
+    chunks = import_extra("pyarrow", "tables").chunked_array(text).chunks
+    lowest = (np.frombuffer(each.buffers()[2] or b"", np.int8).min(initial=33) for each in chunks)
+    return text.str.strip() if min(lowest, default=33) < 33 else text
 
 
 def _as_text(column: Any) -> Any:
@@ -157,58 +157,3 @@ def _read_parquet(path: Path) -> Grid:
     if named := [name for name in frame.index.names if name not in (None, *frame.columns)]:
         frame = frame.reset_index(named)
     return Grid([*map(str, frame.columns)], frame, np.arange(1, len(frame) + 1))
-
-
-def _read_workbook(
-    path: Path,
-    sheet: str | int | None,
-    header: Header,
-    decimal: str | None,
-    expected: Collection[str],
-) -> Grid:
-    import_extra("openpyxl", "tables")
-    pandas = import_extra("pandas", "tables")
-    # openpyxl warns of styles and extensions that it lacks, none of which bears on the cells.
-    with warnings.catch_warnings(action="ignore"), pandas.ExcelFile(path, "openpyxl") as book:
-        sheets = book.sheet_names
-        if sheet is not None:
-            sheets = [name for name in sheets if name_key(name) == name_key(str(sheet))]
-            if not sheets and isinstance(sheet, int):
-                sheets = book.sheet_names[sheet : sheet + 1]
-            if not sheets:
-                raise DataError(f"{path} has no sheet {sheet!r}, only {book.sheet_names}")
-
-        def read(name: str, rows: int | None = None) -> Grid:
-            cells = book.parse(name, header=None, dtype=object, na_filter=False, nrows=rows)
-            return _below_header(cells, header, decimal, expected)
-
-        def suitability(name: str) -> tuple[int, bool]:
-            grid = read(name, FIRST_ROWS)
-            return count_names(grid.names or (), expected), len(grid.lines) > 0
-
-        if len(sheets) == 1:
-            return read(sheets[0])
-        chosen = max(sheets, key=suitability)
-        _log.info("Reading the sheet %r of %s. For another, set input.sheet.", chosen, path.name)
-        return read(chosen)
-
-
-def _below_header(
-    cells: Any, header: Header, decimal: str | None, expected: Collection[str]
-) -> Grid:
-    if header == "infer":
-        first = cells[:FIRST_ROWS].map(str).to_numpy().tolist()
-        header = infer_header(first, expected) if first else 0
-    start = 0 if header is None else header + 1
-    names = [*map(str, cells.iloc[header])] if 0 < start <= len(cells) else None
-
-    def written(cell: Any) -> str:
-        if isinstance(cell, float):  # NaN stands for an error, such as #DIV/0!.
-            return "" if np.isnan(cell) else str(cell).replace(".", decimal or ".")
-        return str(cell)
-
-    def typed(column: Any) -> Any:
-        numbers = column.mask(column == "").infer_objects()
-        return numbers if holds_numbers(numbers) else column.map(written)
-
-    return Grid(names, cells[start:].apply(typed), np.arange(start, len(cells)) + 1)

@@ -15,14 +15,15 @@ from trainer import DataError
 _WORDS = "na", "n/a", "n.a.", "nan", "null", "none", "nil", "missing", "#n/a", "<na>", "#null!"
 _SPREADSHEET_ERRORS = "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?"
 #: What stands for an empty cell among numbers and dates. Among categories each is a category.
-EMPTY = sorted(
+EMPTY = frozenset(
     {"", "NaN", "NaT", "-", "--", "\u2013", "\u2014", "?", ".", "\\N", *_SPREADSHEET_ERRORS}
     | {spell(word) for word in _WORDS for spell in (str.lower, str.upper, str.title)}
 )
 #: More different values than this aren't the levels of a category.
 FEW = 20
 
-_SAMPLE = 500
+#: How many cells of a column show what it holds, and how many its decimal mark.
+_SAMPLE, _VOTES = 500, 40
 _CURRENCY = "[$\u00a2-\u00a5\u20a0-\u20bf]"
 #: A sign, a currency, the digits, and a unit.
 _PARTS = re.compile(
@@ -43,13 +44,20 @@ def sample_of(column: Any) -> list[str]:
     """Some of the filled cells, from all over a column of text."""
     if holds_numbers(column):
         return []
-    rows = np.flatnonzero(~column.isin(EMPTY).to_numpy(bool))
-    rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), _SAMPLE), dtype=np.int64)]
-    return column.iloc[rows].tolist()
+    sample = [cell for cell in _spread(column) if cell not in EMPTY]
+    is_enough = len(column) <= _SAMPLE or 2 * len(sample) > _SAMPLE
+    return sample if is_enough else _spread(column[~column.isin(EMPTY)])
+
+
+def _spread(column: Any) -> list[str]:
+    rows = np.linspace(0, len(column) - 1, min(len(column), _SAMPLE), dtype=np.int64)
+    return column.array[rows].to_numpy().tolist()
 
 
 def looks_numeric(sample: list[str]) -> bool:
     """Generously, so that a typo makes an error and not a column of categories."""
+    if _are_bare(sample):
+        return True
     units = {cell: _unit(cell) for cell in set(sample)}
     usual = {("", ""), _usual_unit(sample)}
     numbers = {cell for cell, unit in units.items() if unit in usual}
@@ -100,10 +108,11 @@ class NumberReader:
         """The decimal mark, if the table's cells show one and only one."""
         if self.table.decimal:
             return self.table.decimal
-        marks = set()
+        marks: set[str] = set()
         for column in self.table.columns:
             if looks_numeric(sample := sample_of(column)):
-                for parts in filter(None, (_PARTS.fullmatch(_plain(c)) for c in set(sample))):
+                marked = sorted({cell for cell in sample if "." in cell or "," in cell})
+                for parts in filter(None, map(_PARTS.fullmatch, map(_plain, marked[:_VOTES]))):
                     fitting = [m for m, each in _PATTERNS.items() if re.fullmatch(each, parts[3])]
                     marks.update(fitting if len(fitting) == 1 else ())
         return marks.pop() if len(marks) == 1 else None
@@ -155,6 +164,13 @@ def _plain(cell: str) -> str:
     return f"-{cell[1:-1]}" if cell[:1] == "(" and cell[-1:] == ")" else cell
 
 
+def _are_bare(sample: list[str]) -> bool:
+    """The usual case, in one match: a table may have thousands of columns."""
+    return bool(
+        re.fullmatch(r"(-?\d++([.,]\d++)?+([eE][-+]?\d++)?+\0)++", "\0".join([*sample, ""]))
+    )
+
+
 def _unit(cell: str) -> tuple[str, str] | None:
     """What comes before the number and after it. None if the cell has no number."""
     parts = _PARTS.fullmatch(_plain(cell))
@@ -165,7 +181,7 @@ def _unit(cell: str) -> tuple[str, str] | None:
 
 def _usual_unit(sample: list[str]) -> tuple[str, str]:
     """That of most of the different cells, so that neither 1st, 2nd, 3rd nor a typo has one."""
-    distinct = set(sample)
+    distinct = set() if _are_bare(sample) else set(sample)
     for unit, count in Counter(map(_unit, distinct)).items():
         if unit and 2 * count > len(distinct) and unit[1] not in ("-", "+"):
             return unit
