@@ -152,8 +152,14 @@ def _as_text(column: Any) -> Any:
     return column.astype("string[pyarrow]").fillna("")
 
 
+def _decoded(cell: Any) -> Any:
+    return cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else cell
+
+
 def _read_parquet(path: Path) -> Grid:
     frame = import_extra("pandas", "tables").read_parquet(path)
     if named := [name for name in frame.index.names if name not in (None, *frame.columns)]:
         frame = frame.reset_index(named)
+    for position in np.flatnonzero(frame.dtypes == "object"):
+        frame.isetitem(position, frame.iloc[:, position].map(_decoded))
     return Grid([*map(str, frame.columns)], frame, np.arange(1, len(frame) + 1))

@@ -12,6 +12,7 @@ Header = NonNegativeInt | Literal["infer"] | None
 
 #: How many rows are looked at to find the header and the separator.
 FIRST_ROWS = 200
+_LONGEST_TITLE = 10
 
 
 def name_key(name: str) -> str:
@@ -31,5 +32,10 @@ def infer_header(rows: Sequence[Sequence[str]], expected: Collection[str]) -> in
     found, _, best = max((count_names(rows[i], expected), filled[i], -i) for i in candidates)
     if found:
         return -best
+    # A title with commas in it may look full. But a number may be a cell of a file with no header.
+    words = [name for name in expected if not name.isdecimal()]
+    naming = [i for i, row in enumerate(rows) if count_names(row, words)]
+    if len(naming) == 1 and naming[0] < _LONGEST_TITLE:
+        return naming[0]
     # One cell short, since an index column often has no name.
     return next(i for i in candidates if filled[i] >= max(most - 1, min(most, 2)))

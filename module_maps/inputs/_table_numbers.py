@@ -143,9 +143,10 @@ class NumberReader:
             mark = "."
         other = "," if mark == "." else "."
         if not fits[mark].all():
-            why = f" with {mark!r} as input.decimal" if fits[other][np.argmin(fits[mark])] else ""
-            like = " like the others" if why or prefix or suffix else ""
-            raise refusal(~fits[mark], f"is not a number{like}{why}. Mend or empty the cell{cure}.")
+            why = f" in {prefix}{suffix}, as the others are" if prefix or suffix else ""
+            if fits[other][np.argmin(fits[mark])]:
+                why = f" if the decimal mark (input.decimal) is {mark!r}"
+            raise refusal(~fits[mark], f"is not a number{why}. Mend or empty the cell{cure}.")
         values = _cast(cells.str.replace(f"[ '{other}]", "", regex=True).str.replace(",", "."))
         # A spreadsheet stores 5% as 0.05. The code of an empty cell is -1.
         return np.append(values / 100 if suffix == "%" else values, np.nan)[codes]

@@ -132,17 +132,19 @@ def _read_csv(body: bytes, sep: str, width: int, **options: Any) -> Any:
 
 
 def _parse_regular(body: bytes, sep: str, top: _Record) -> tuple[Any, np.ndarray] | None:
-    """With the fast parser, which serves if each line is one whole row."""
+    """With the fast parser, which serves if each line is empty or one whole row."""
     width, last_line = len(top.cells), body[body.rfind(b"\n", 0, -1) + 1 :]
     has_odd_quotes = b'"' in body and (f'{sep} "'.encode() in body or last_line.count(b'"') % 2)
-    if sep == " " or has_odd_quotes or len(next(_records(body, sep), _BLANK).cells) != width:
+    first = next((record for record in _records(body, sep) if record.cells), _BLANK)
+    if sep == " " or has_odd_quotes or len(first.cells) != width:
         return None
     try:
         frame = _read_csv(body, sep, width, engine="pyarrow")
     except ValueError:
         return None
-    is_regular = width > 1 and len(frame) == body.count(b"\n")
-    return (frame, np.arange(1, len(frame) + 1)) if is_regular else None
+    ends = np.flatnonzero(np.frombuffer(body, np.uint8) == ord("\n"))
+    lines = 1 + np.flatnonzero(np.diff(ends, prepend=-1) > 1)
+    return (frame, lines) if width > 1 and len(frame) == len(lines) else None
 
 
 def _parse_any(
@@ -164,7 +166,7 @@ def _parse_any(
             )
         widest = max(widest, len(cells))
         lines.append(record.line)
-        is_row.append(not record.is_blank)
+        is_row.append(bool(text_lines[record.line - 1].strip()) or not record.is_blank)
     # A first row of the full width, from which pandas learns it.
     padded = f'""{sep}'.encode() * widest + b"\n" + body
     try:

@@ -32,6 +32,7 @@ AS_SAVED = {
     "a byte-order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "empty rows": "\n".join(["", HEADER, *ROWS[:9], "", ",,,,,", "  ", *ROWS[9:], ",,,,,", "\n"]),
     "a title": "Houses, by price\n\n" + CLEAN,
+    "a title with as many commas as the header": "a, b, c, d, e, f, g\n" + CLEAN,
     "a padded title that is the target's name": "Price;;;;;\nFrom;2024;;;;\n;;;;;\n" + GERMAN,
     "another spelling of the target": CLEAN.replace("price", " PRICE "),
     "an index column": HOUSES.to_csv(),
@@ -64,7 +65,7 @@ def test_text_as_people_save_it_gives_the_same_weights(way, clean):
 
 
 def test_parquet_gives_the_same_weights(clean):
-    HOUSES.astype({"city": "category"}).to_parquet("DATA.PARQUET")
+    HOUSES.astype({"city": "category"}).assign(blob=b"\xff").to_parquet("DATA.PARQUET")
     assert_trains_to(clean, "DATA.PARQUET")
 
 
@@ -91,11 +92,11 @@ def test_another_encoding_is_refused_until_it_is_named(encoding, clean):
 
 
 def test_header_counts_rows_as_pandas_does(clean):
-    path = save("a,b,c,d,e,f\n\n" + CLEAN)
+    path = save("a,b,c,d,e,f\n\n" * 12 + CLEAN)
     with pytest.raises(DataError, match=r"no column 'price'.*input\.header"):
         train(path, "price")
-    assert list(pd.read_csv(path, header=1)) == list(HOUSES)
-    assert_trains_to(clean, path, "input.header=1")
+    assert list(pd.read_csv(path, header=12)) == list(HOUSES)
+    assert_trains_to(clean, path, "input.header=12")
 
 
 def test_columns_without_a_header_go_by_number(clean):
@@ -119,6 +120,7 @@ def test_a_mark_that_may_be_either_is_refused_until_decimal_is_named(cell, decim
     ("text", "message"),
     [
         ('x,y\n1,"a\nb"\n\n2,a\n3O,b\n4,b\n', "line 6: '3O' in the column 'x' is not a number"),
+        ("T\nx,y\n\n1,a\n\n\n2,a\n1.2.3,b\n", "line 8: '1.2.3'"),
         ("x;y\n1,5;a\n2,5;a\n3.5;b\n", r"line 4: '3.5'.*input\.decimal"),
         ("x,y\n1 kg,a\n2 kg,a\n300 g,b\n", "line 4: '300 g'"),
         ("x,y\n1,1.5\n2,2.5\n3,oops\n", r"line 4: 'oops'.*input\.task"),

@@ -71,6 +71,11 @@ def test_another_unit_than_in_training_is_refused():
         predict_run("run", save("mass\n500 g\n", "new.csv"))
 
 
+def test_an_empty_cell_of_a_lone_column_is_a_row():
+    train(save(HOUSES[["area", "band"]]), "band")
+    assert len(predict_run("run", save(NEW[["area"]], "new.csv"))["prediction"]) == len(NEW)
+
+
 def test_a_file_without_a_header_may_lack_its_target():
     frame = HOUSES[["band", "area", "rooms"]]
     train(save(frame, header=False), 0, "input.header=null")
