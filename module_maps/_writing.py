@@ -18,7 +18,7 @@ def written_ids(
         model: Any = trainer.model
         if hasattr(
             model, "main_input_name"
-        ):  # A transformers model, which can keep what it has read.
+        ):  # A transformers model can keep what it has read.
             model = functools.partial(model, use_cache=True)
         call, seen = model, ids[:, -spec["context"] :]
         for _ in range(length):

@@ -25,7 +25,7 @@ from module_maps.models._sizes import image_shape
 from trainer import BaseTrainer, DataError, OptsError
 
 
-class HF:
+class HF(nn.Module):
     """The door by which `ComponentFactory.create_model` reaches a pretrained model."""
 
     @staticmethod

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import typing
+from collections import ChainMap
 from collections.abc import Iterator
 from enum import EnumType
 from pathlib import Path, PurePath
@@ -56,8 +57,8 @@ def checked_type(option: Option) -> Any:
         return Annotated[option.annotation, BeforeValidator(_path_unless_url)]
     if enums := [each for each in (option.annotation, *members) if isinstance(each, EnumType)]:
         # pydantic reads only values, and those of torchvision's weights can't be written.
-        named: dict[Any, Any] = {k: v for each in enums for k, v in each.__members__.items()}
-        named |= {v.value: v for v in named.values() if isinstance(v.value, str)}
+        named: dict[str, Any] = dict(ChainMap(*(dict(each.__members__) for each in enums)))
+        named |= {each.value: each for each in named.values() if isinstance(each.value, str)}
         by_name = BeforeValidator(lambda v: named.get(v, v) if isinstance(v, str) else v)
         return Annotated[option.annotation, by_name]
     if option.annotation is not Any or not isinstance(default, bool | float | PurePath | tuple):
