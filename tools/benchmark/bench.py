@@ -10,8 +10,11 @@ from pathlib import Path
 import click
 import contenders
 import effects
+import images
+import language_models
 import overhead
 import scale
+import tables
 from workloads import WORKLOADS
 
 
@@ -44,11 +47,17 @@ def peers(names, repeats):
 @click.option("--folder", type=Path, help="Keep the million-step run here, for the next time.")
 def scale_(names, folder):
     """What ranks and checkpoints cost."""
-    print_row("Measurement", "Result", is_heading=True)
-    with tempfile.TemporaryDirectory() as scratch:
-        for name in names or scale.MEASUREMENTS:
-            title, measure = scale.MEASUREMENTS[name]
-            print_row(title, measure((folder or Path(scratch)).absolute()))
+    print_measurements(scale.MEASUREMENTS, names, folder)
+
+
+_OWN_DATA = {**tables.MEASUREMENTS, **images.MEASUREMENTS, **language_models.MEASUREMENTS}
+
+
+@bench.command("data")
+@click.argument("names", nargs=-1, type=click.Choice(list(_OWN_DATA)))
+def data_(names):
+    """Tables, photos, chats and token shards."""
+    print_measurements(_OWN_DATA, names)
 
 
 @bench.command("overhead")
@@ -78,6 +87,14 @@ def time_in_new_process(contender, workload):
     if done.returncode:
         raise click.ClickException(f"{contender} failed on {workload}:\n{done.stderr}")
     return float(done.stdout.split()[-1])
+
+
+def print_measurements(measurements, names, folder=None):
+    print_row("Measurement", "Result", is_heading=True)
+    for name in names or measurements:
+        title, measure = measurements[name]
+        with tempfile.TemporaryDirectory() as scratch:
+            print_row(title, measure((folder or Path(scratch)).absolute()))
 
 
 def print_row(*cells, is_heading=False):
