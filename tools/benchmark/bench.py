@@ -1,21 +1,21 @@
 """The benchmark's commands. Run them on an idle machine."""
 
 import logging
-import statistics
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import click
-import contenders
 import effects
 import images
 import language_models
 import overhead
+import peers
 import scale
 import tables
+import torch
 from workloads import WORKLOADS
+
+from trainer.engine.precision import resolve_precision
 
 
 @click.group(invoke_without_command=True)
@@ -24,22 +24,45 @@ def bench(context):
     """With no command: peers."""
     logging.getLogger("modmap").setLevel(logging.ERROR)
     if context.invoked_subcommand is None:
-        context.invoke(peers)
+        context.invoke(peers_)
+
+
+def beside_peers(command):
+    names = click.argument("names", nargs=-1, type=click.Choice(list(WORKLOADS)))
+    device = click.option(
+        "--device", type=click.Choice(["cpu", "cuda"]), help="Default: a GPU, if any."
+    )
+    precision = click.option(
+        "--precision", type=click.Choice(["mixed", "fp32", "bf16"]), default="mixed"
+    )
+    return names(device(precision(click.option("--repeats", default=3)(command))))
+
+
+@bench.command("peers")
+@beside_peers
+def peers_(**options):
+    """Milliseconds a step at steady state: median (least-most)."""
+    print_comparison(peers.steady_state, **options)
 
 
 @bench.command()
-@click.argument("names", nargs=-1, type=click.Choice(list(WORKLOADS)))
-@click.option("--repeats", default=3, show_default=True)
-def peers(names, repeats):
-    """Milliseconds a step at steady state, in fp32 on the CPU: median (least-most)."""
-    print_row("Workload", *contenders.CONTENDERS, "Best peer / modmap", is_heading=True)
-    for name in names or WORKLOADS:
-        times = {contender: [] for contender in contenders.CONTENDERS}
-        for contender in [*times] * repeats:  # Interleaved, so that a slow minute hits all alike.
-            times[contender].append(time_in_new_process(contender, name))
-        ours, *others = map(statistics.median, times.values())
-        cells = (f"{statistics.median(t):.3g} ({min(t):.3g}-{max(t):.3g})" for t in times.values())
-        print_row(name, *cells, f"{min(others) / ours:.2f}")
+@beside_peers
+def short(**options):
+    """Seconds for a run of a few seconds, as a whole process with cold caches."""
+    print_comparison(peers.short_runs, **options)
+
+
+def print_comparison(measure, names, device, precision, repeats):
+    device = device or ("cuda" if torch.cuda.is_available() else "cpu")
+    precision = resolve_precision(precision, torch.device(device))
+    names = names or [name for name, each in WORKLOADS.items() if device in each.devices]
+    print(f"On {device}, in {precision}:\n")
+    print_rows(measure(names, device, precision, repeats))
+
+
+def print_rows(rows):
+    for position, row in enumerate(rows):
+        print_row(*row, is_heading=position == 0)
 
 
 @bench.command("scale")
@@ -79,14 +102,6 @@ def effects_(data, epochs, processes):
     print_row("Algorithm", "Test accuracy, %", "Change", "Seconds", "Time / none", is_heading=True)
     for row in effects.effects(data, epochs, processes):
         print_row(*row)
-
-
-def time_in_new_process(contender, workload):
-    command = [sys.executable, contenders.__file__, contender, workload]
-    done = subprocess.run(command, capture_output=True, text=True)
-    if done.returncode:
-        raise click.ClickException(f"{contender} failed on {workload}:\n{done.stderr}")
-    return float(done.stdout.split()[-1])
 
 
 def print_measurements(measurements, names, folder=None):
