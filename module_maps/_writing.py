@@ -16,9 +16,7 @@ def written_ids(
     count = spec.get("vocab_size") or len(spec["vocabulary"])
     with trainer.evaluating():
         model: Any = trainer.model
-        if hasattr(
-            model, "main_input_name"
-        ):  # A transformers model can keep what it has read.
+        if hasattr(model, "main_input_name"):  # A transformers model can keep what it has read.
             model = functools.partial(model, use_cache=True)
         call, seen = model, ids[:, -spec["context"] :]
         for _ in range(length):

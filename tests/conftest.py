@@ -6,9 +6,10 @@ from trainer import MODULE_MAPS, registry
 
 
 @pytest.fixture(autouse=True)
-def own_directory_and_maps(tmp_path, monkeypatch):
+def own_directory_and_maps(tmp_path, tmp_path_factory, monkeypatch):
     """Each test works in a new directory, and what it registers goes with it."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MODMAP_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
     registered, decorated = list(MODULE_MAPS), dict(registry.entries)
     yield
     MODULE_MAPS[:] = registered

@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from trainer.store.metric_log import read_metrics
     from trainer.studies.exporting import export_run
     from trainer.studies.predicting import predict_run
+    from trainer.studies.profiling import profile_opts
     from trainer.studies.scoring import evaluate_run
 
 __all__ = [
@@ -86,6 +87,7 @@ __all__ = [
     "predict_run",
     "prediction_columns",
     "preset_options",
+    "profile_opts",
     "read_metrics",
     "reference",
     "registerModuleMap",
@@ -121,6 +123,7 @@ _HOMES = (
     "studies.scoring",
     "studies.predicting",
     "studies.exporting",
+    "studies.profiling",
 )
 
 

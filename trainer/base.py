@@ -6,6 +6,7 @@ import signal
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,8 @@ from trainer.engine.seeding import derive_seed, save_random_state, seed_generato
 from trainer.engine.signals import StopSignal
 from trainer.errors import DataError, OptsError, RunStopped, TrainingError
 from trainer.finished import FinishedRun
-from trainer.speed.plan import applied, choose_plan
+from trainer.speed.notes import Notes
+from trainer.speed.plan import choose_plan
 from trainer.stages import placeholder
 from trainer.store.files import strict_json
 from trainer.store.run_folder import Claim, RunFolder
@@ -93,8 +95,9 @@ class BaseTrainer(FinishedRun):
 
     def run_training_net(self, batches: list[Any]) -> None:
         """One whole step over this rank's micro-batches."""
-        self.compute_gradients(batches)
-        self.update_parameters()
+        if batches is not self._share.batches or not self._step_by_graph():
+            self.compute_gradients(batches)
+            self.update_parameters()
 
     def run_testing_net(self, split: str) -> dict[str, Any] | None:
         """The metrics of "val" or "test", by their names in the log."""
@@ -135,19 +138,23 @@ class BaseTrainer(FinishedRun):
         self._is_paused = self._is_state_whole = self._is_finished_elsewhere = False
 
     def _set_up(self, splits: dict[str, Any], layout: Layout, claim: Claim) -> None:
-        self._plan = choose_plan(self._settings, layout)
+        own_hooks = [name for name in _STEP_HOOKS if self._is_replaced(name)]
+        self._has_step_hooks = bool(self._algorithms or own_hooks)
+        self._plan, self._notes = choose_plan(self._settings, layout), Notes()
+        if own_hooks:  # One might change the data set, of which a worker has only a copy.
+            self._plan = replace(self._plan, workers_to_try=0)
         self._make_feeds(splits)
         self._set_length()
         self.model = self._make_model(None if claim.earlier else self._settings.model.init_from)
         self._make_engine()
         self._make_forward_passes()
         self._make_update()
+        self._make_tuner()
         self._events.send("on_setup")
         self._cleanup.callback(self._events.send, "on_close")
-        optimizers = self._track_state()
-        self._techniques = self._cleanup.enter_context(applied(self._plan, self.model, optimizers))
+        techniques = self._apply_plan(self._track_state(), own_hooks)
+        self._techniques = self._cleanup.enter_context(techniques)
         self.check_output()
-        self._has_step_hooks = bool(self._algorithms) or any(map(self._is_replaced, _STEP_HOOKS))
 
     def _is_replaced(self, name: str) -> bool:
         return getattr(type(self), name) is not getattr(BaseTrainer, name)
@@ -193,6 +200,7 @@ class BaseTrainer(FinishedRun):
         at.step, at.epoch_iter = at.step + 1, at.epoch_iter + 1
         self.fun_per_iter_aftRunNet(at.epoch, at.epoch_iter - 1)
         self._stopwatch.end_step()
+        self._tuner.end_step(at.step)
         self._events.send("on_step")
         every = self._settings.epoch_iter.num_train_iteration_per_test
         at.is_evaluation_due = every is not None and at.step % every == 0

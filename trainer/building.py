@@ -27,6 +27,9 @@ from trainer.opts.component import Experiment
 from trainer.opts.frozen import freeze
 from trainer.opts.settings import Settings, SpeedPlan
 from trainer.pieces import Pieces
+from trainer.speed.notes import Notes
+from trainer.speed.start_up import put_off_importing_dynamo
+from trainer.speed.tuner import Tuner
 from trainer.store.changes import notes_on_resuming
 from trainer.store.journal import Journal
 from trainer.store.keeper import Keeper
@@ -45,6 +48,8 @@ class Building(Pieces):
     _experiment: ClassVar[Experiment]
     _settings: Settings
     _plan: SpeedPlan
+    _notes: Notes
+    _tuner: Tuner
     _cleanup: ExitStack
 
     def _load_data(self, folder: RunFolder, claim: Claim) -> dict[str, Any]:
@@ -69,7 +74,8 @@ class Building(Pieces):
     def _make_feeds(self, splits: dict[str, Any]) -> None:
         settings = self._settings
         dealer = setting_up.make_dealer(self, settings, self._experiment.whole_batch)
-        self._feeds = setting_up.make_feeds(self, splits, dealer, self._ranks, settings, self._plan)
+        parts = dealer, self._ranks, settings, self._plan, self._notes
+        self._feeds = setting_up.make_feeds(self, splits, *parts)
 
     def _set_length(self) -> None:
         wanted = self._settings.epoch_iter
@@ -110,13 +116,14 @@ class Building(Pieces):
         self._test_forward = self._train_forward = self._built_forward(is_train=True)
         if len(self._feeds) > 1:
             self._test_forward = self._built_forward(is_train=False)
-        self._forward = self._events.around_forward(self._train_forward)
 
     def _built_forward(self, is_train: bool) -> Callable[[Any], Any]:
         forward = self.gen_forward_pass_builder_fun(self.model, is_train)
         return _function(forward, "gen_forward_pass_builder_fun", "forward(batch)")
 
     def _make_update(self) -> None:
+        if self._plan.fused_optimizer:
+            put_off_importing_dynamo()
         self.optimizer = self.gen_optimizer_fun(self.model)
         if self.optimizer is None and not hasattr(self.gen_optimizer_fun, "is_placeholder"):
             raise TrainingError("gen_optimizer_fun must return the optimizer; it returned None")
@@ -132,6 +139,7 @@ class Building(Pieces):
     def _track_state(self) -> list[Optimizer]:
         """Find all that a checkpoint must hold. Gives the optimizers among it."""
         roots = {
+            "speed": self._tuner,
             "optimizer": self.optimizer,
             "update": self._update,
             "forward": self._train_forward,
@@ -162,7 +170,9 @@ class Building(Pieces):
         )
         self._ranks.from_first(lambda: folder.begin(claim, start))
         log = None
+        self._tuner.start(self.step)
         if self.rank == 0:
+            self._notes.keep_in(self.folder)
             log = self._cleanup.enter_context(closing(MetricLog(self.folder, mark)))
         self._journal = Journal(log, self._at, self._gradients.health, self._events, self._ranks)
         self._journal.resume(mark)

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn
 
 from trainer import setting_up
-from trainer.building import Building
 from trainer.distributed.layout import Layout
 from trainer.distributed.ranks import Ranks
 from trainer.distributed.replicas import Replicas
@@ -23,11 +22,13 @@ from trainer.engine.precision import resolve_precision
 from trainer.engine.seeding import derive_seed, random_state_kept, seed_generators
 from trainer.engine.splits import checked
 from trainer.errors import TrainingError
+from trainer.planning import Planning
+from trainer.speed.notes import Notes
 from trainer.speed.plan import applied, choose_plan
 from trainer.store.record import read_record
 
 
-class FinishedRun(Building):
+class FinishedRun(Planning):
     _is_finished_elsewhere = _is_paused = False
     #: The most samples that one rank took at once in training.
     _batch_size: int
@@ -94,7 +95,7 @@ class FinishedRun(Building):
             self._plan = choose_plan(self._settings, Layout(self.device), is_off=is_plain)
             self._feeds, self._test_forward = {}, self._built_forward(is_train=False)
             seed_generators(derive_seed(self._seed, "use"), self.device)
-            with applied(self._plan, self.model, []):
+            with applied(self._plan, self.model, [], Notes()):
                 yield
 
     def _feed_for(self, dataset: Any, keeps_order: bool = True) -> Any:

@@ -18,7 +18,7 @@ from trainer.engine.evaluation import evaluating
 from trainer.engine.events import Events
 from trainer.engine.feed import Feed
 from trainer.engine.gradients import Gradients
-from trainer.engine.norms import gradient_norm, scale_gradients
+from trainer.engine.norms import clip, gradient_norm
 from trainer.engine.optimizers import needs_closure
 from trainer.engine.position import Position
 from trainer.engine.seeding import SampleRandom, derive_seed, seed_generators
@@ -45,6 +45,11 @@ class Pieces(Stages):
     _last_pass: tuple[Callable[[Any], Any], Share, list[Tensor] | None]
     _stopwatch: Stopwatch
     _wants_stop = False
+    #: Whether nothing but these pieces touches the gradients, from their computing to the update.
+    _is_step_plain = False
+    _may_draw_after_a_pass = True
+    #: While a CUDA graph collects them, the norms to clip to and the optimizers to step.
+    _orders: list[Any] | None = None
 
     @property
     def step(self) -> int:
@@ -127,8 +132,9 @@ class Pieces(Stages):
         step, (forward, share, only) = self._at.step, self._last_pass
         seed_generators(derive_seed(self._seed, step, self._passes, self.rank), self.device)
         outcome = self._gradients.compute(forward, share, step, only)
-        # The same on all ranks again, so that an update that draws noise keeps them equal.
-        seed_generators(derive_seed(self._seed, step, self._passes), self.device)
+        if self._may_draw_after_a_pass:
+            # The same on all ranks again, so that an update that draws noise keeps them equal.
+            seed_generators(derive_seed(self._seed, step, self._passes), self.device)
         return outcome
 
     def update_parameters(self) -> None:
@@ -140,7 +146,9 @@ class Pieces(Stages):
 
     def step_optimizer(self, optimizer: Any) -> None:
         """`optimizer.step()`, with a closure for one that must have it, as LBFGS must."""
-        if needs_closure(optimizer):
+        if self._orders is not None:
+            self._orders.append(optimizer)
+        elif needs_closure(optimizer):
             self._events.refuse_algorithms("on_gradients", "the optimizer computes its own again")
             optimizer.step(self.recompute_gradients)
         else:
@@ -162,10 +170,12 @@ class Pieces(Stages):
     def clip_gradients(self, max_norm: float, parameters: Iterable[Tensor] | None = None) -> Tensor:
         """As torch's `clip_grad_norm_`, under any strategy. Gives the norm before clipping."""
         chosen = self._gradients.parameters if parameters is None else _each_once(parameters)
-        norm = gradient_norm(chosen)
-        factor = torch.clamp(max_norm / (norm + 1e-6), max=1.0)
-        if not factor.is_cpu or factor < 1:
-            scale_gradients(chosen, factor)
+        is_known = self._is_step_plain and parameters is None
+        norm = torch.as_tensor(self._gradients.norm) if is_known else gradient_norm(chosen)
+        if self._orders is None:
+            clip(chosen, norm, max_norm)
+        else:
+            self._orders.append(max_norm)
         return norm
 
     def gather(self, tensor: Tensor) -> Tensor:

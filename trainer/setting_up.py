@@ -25,6 +25,7 @@ from trainer.engine.stream import StreamFeed
 from trainer.errors import DataError, OptsError, RunFolderError
 from trainer.opts.component import Experiment
 from trainer.opts.settings import DistributedSettings, Settings, SpeedPlan
+from trainer.speed.notes import Notes
 from trainer.speed.plan import source_for
 from trainer.stages import Stages
 from trainer.store.record import RECORD
@@ -107,9 +108,11 @@ def make_feeds(
     ranks: Ranks,
     settings: Settings,
     plan: SpeedPlan,
+    notes: Notes,
 ) -> dict[str, Feed]:
+    noted = {"train": notes}
     feeds = {
-        split: make_feed(stages, split, dataset, dealer, ranks, settings, plan)
+        split: make_feed(stages, split, dataset, dealer, ranks, settings, plan, noted.get(split))
         for split, dataset in splits.items()
     }
     if feeds["train"].steps_per_epoch == 0:
@@ -130,12 +133,16 @@ def make_feed(
     ranks: Ranks,
     settings: Settings,
     plan: SpeedPlan,
+    notes: Notes | None = None,
 ) -> Feed:
     is_train, wanted = split == "train", settings.epoch_iter
     builder = BatchBuilder(stages.gen_input_builder_fun(dataset, is_train), stages.device)
     common = dataset, builder, dealer, settings.seed, is_train and wanted.drop_last
     if not is_stream(dataset):
-        return MapFeed(*common, source_for(plan, dataset, builder), is_train and wanted.shuffle)
+        steps = -(-len(dataset) // dealer.global_batch_size)
+        steps = min(steps, wanted.num_steps or steps) if is_train else steps
+        source = source_for(plan, dataset, builder, dealer, steps, notes or Notes())
+        return MapFeed(*common, source, is_train and wanted.shuffle)
     stream = StreamFeed(*common, ranks)
     # Now, since once there are checkpoints the corrected data would be refused.
     if not is_train and stream.is_empty():

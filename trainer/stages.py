@@ -111,6 +111,7 @@ class Stages:
             for each in optimizers:
                 self.step_optimizer(each)
 
+        update.uses_only_pieces = True  # type: ignore[attr-defined]
         return update
 
     def gen_rendezvous_ctx(self) -> Any:

@@ -37,4 +37,7 @@ def gen_param_update_builder_fun(
         progress = Progress(step, self, warmup)
         rates.step(progress, min(1.0, (step + 1) / max(1, progress.warmup_steps)))
 
+    # A schedule of the user's own might look at the gradients.
+    is_built_in = getattr(schedule.target, "__module__", "").startswith("module_maps.")
+    update.uses_only_pieces = is_built_in  # type: ignore[attr-defined]
     return update

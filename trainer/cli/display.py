@@ -61,7 +61,7 @@ def show_listings(listings: Sequence["Listing"]) -> None:
         origin = "" if item.map_label == "built-in" else f" (from {item.map_label})"
         shadow = f" (shadowed by {item.shadowed_by})" if item.shadowed_by else ""
         rows.append((item.kind, item.name, (item.summary + origin + shadow).strip()))
-    _print_table(("kind", "name", "summary"), rows)
+    print_table(("kind", "name", "summary"), rows)
 
 
 def show_descriptions(
@@ -81,21 +81,21 @@ def _show_description(name: str, description: "Description") -> None:
         print(f"\n{description.docstring}")
     print()
     if description.options:
-        _print_table(("option", "type", "default"), description.options)
+        print_table(("option", "type", "default"), description.options)
     else:
         print("It has no options.")
     if description.presets:
         print()
-        _print_table(("preset", "options"), description.presets.items())
+        print_table(("preset", "options"), description.presets.items())
 
 
 def show_explanation(explanation: "Explanation") -> None:
-    _print_table(("key", "value", "from"), explanation.values)
+    print_table(("key", "value", "from"), explanation.values)
     print()
-    _print_table(("method", "from"), explanation.methods.items())
+    print_table(("method", "from"), explanation.methods.items())
 
 
-def _print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     table = Table(box=None, pad_edge=False)
     for heading in headings:
         table.add_column(heading, overflow="fold")

@@ -2,12 +2,12 @@
 
 import shlex
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import click
 
-from trainer.cli import tokenizing, using
+from trainer.cli import profiling, tokenizing, using
+from trainer.cli.arguments import takes_maps, takes_opts
 from trainer.errors import ChangedRunError, ModmapError, RunStopped
 
 
@@ -38,21 +38,12 @@ def main() -> None:
 main.add_command(using.eval_)
 main.add_command(using.predict)
 main.add_command(using.export)
+main.add_command(profiling.profile)
 main.add_command(tokenizing.tokenize)
 
 
-def _takes_opts(command: Callable[..., None]) -> Callable[..., None]:
-    overrides = click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
-    return click.argument("opts")(overrides(command))
-
-
-_takes_maps = click.option(
-    "--map", "maps", multiple=True, metavar="FILE", help="A module map of your own to include."
-)
-
-
 @main.command()
-@_takes_opts
+@takes_opts
 @click.option("--fresh", is_flag=True, help="Move an earlier run aside and start again.")
 @click.option("--accept-changed-code", is_flag=True, help="Resume though stage files were edited.")
 def run(opts: str, overrides: tuple[str, ...], fresh: bool, accept_changed_code: bool) -> None:
@@ -87,7 +78,7 @@ def run(opts: str, overrides: tuple[str, ...], fresh: bool, accept_changed_code:
 
 @main.command("list")
 @click.argument("kind", required=False)
-@_takes_maps
+@takes_maps
 def list_(kind: str | None, maps: tuple[str, ...]) -> None:
     """List the modules and recipes, or those of one KIND."""
     from trainer.assembly.catalogue import catalogue
@@ -98,7 +89,7 @@ def list_(kind: str | None, maps: tuple[str, ...]) -> None:
 
 @main.command()
 @click.argument("name")
-@_takes_maps
+@takes_maps
 def show(name: str, maps: tuple[str, ...]) -> None:
     """Show a module's options and presets, or a recipe's opts."""
     from trainer.assembly.describe import describe
@@ -109,7 +100,7 @@ def show(name: str, maps: tuple[str, ...]) -> None:
 
 
 @main.command()
-@_takes_opts
+@takes_opts
 def explain(opts: str, overrides: tuple[str, ...]) -> None:
     """Show where each value and each method comes from. Reads no data."""
     from trainer.assembly import describe

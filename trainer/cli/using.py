@@ -2,18 +2,15 @@
 
 import json
 import sys
-from collections.abc import Callable
 
 import click
 
-
-def _takes_overrides(command: Callable[..., None]) -> Callable[..., None]:
-    return click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")(command)
+from trainer.cli.arguments import takes_overrides
 
 
 @click.command("eval")
 @click.argument("run")
-@_takes_overrides
+@takes_overrides
 @click.option("--json", "as_json", is_flag=True, help="Print the metrics as JSON.")
 def eval_(run: str, overrides: tuple[str, ...], as_json: bool) -> None:
     """Score a run on its test split, or on other data.
@@ -36,7 +33,7 @@ def eval_(run: str, overrides: tuple[str, ...], as_json: bool) -> None:
 @click.command()
 @click.argument("run")
 @click.argument("source", metavar="INPUT")
-@_takes_overrides
+@takes_overrides
 @click.option("--length", type=click.IntRange(1), default=200, help="Most tokens for a prompt.")
 @click.option("--temperature", type=click.FloatRange(0), default=0.0, help="0 takes the likeliest.")
 @click.option("--plain", is_flag=True, help="Print only the predictions, as they are.")
@@ -60,7 +57,7 @@ def predict(
 
 @click.command()
 @click.argument("run")
-@_takes_overrides
+@takes_overrides
 @click.option("--to", metavar="PATH", help="Where to write it. By default, in the run folder.")
 def export(run: str, overrides: tuple[str, ...], to: str | None) -> None:
     """Write a run's model so that it loads without modmap, and print its path."""

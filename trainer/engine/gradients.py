@@ -44,9 +44,12 @@ class Gradients:
     ) -> tuple[Tally, Number]:
         """Replace the parameters' gradients. Gives the step's scalars, and its mean loss."""
         if self.loss_scale is None:
-            tally, loss, weight, norm = self._attempt(forward, share, only, 1.0)
-        else:
-            tally, loss, weight, norm = self._attempt_until_finite(forward, share, only)
+            return self.conclude(step, *self.attempt(forward, share, only, 1.0))
+        return self.conclude(step, *self._attempt_until_finite(forward, share, only))
+
+    def conclude(
+        self, step: int, tally: Tally, loss: Number, weight: Number, norm: Number
+    ) -> tuple[Tally, Number]:
         if step == 0 and all(parameter.grad is None for parameter in self.parameters):
             raise TrainingError("the loss depends on no trainable parameter of the model")
         self.health.note(step, loss, norm, weight)
@@ -60,7 +63,7 @@ class Gradients:
         restore_random = save_random_state(self._device)
         restore_buffers = save_buffers(self._strategy.model)
         while True:
-            attempt = _, loss, _, norm = self._attempt(forward, share, only, self.loss_scale.value)
+            attempt = _, loss, _, norm = self.attempt(forward, share, only, self.loss_scale.value)
             has_overflowed = math.isfinite(loss) and not math.isfinite(norm)
             if not (has_overflowed and self.loss_scale.lower()):
                 self.loss_scale.note_success()
@@ -68,9 +71,10 @@ class Gradients:
             restore_random()
             restore_buffers()
 
-    def _attempt(
+    def attempt(
         self, forward: Callable[[Any], Any], share: Share, only: list[Tensor] | None, scale: float
     ) -> tuple[Tally, Number, Number, Number]:
+        """The scalars, mean loss, weight and gradient's norm. On a GPU, it waits for nothing."""
         for parameter in self.parameters:
             parameter.grad = None
         tally, count, self.offset = Tally(), len(share.batches), 0
@@ -81,7 +85,7 @@ class Gradients:
             self.is_filler = size == 0
             if self.may_repeat:
                 batch = tree_map_only(Tensor, Tensor.clone, batch)
-            outputs = read_outputs(self.call(forward, batch, is_last=position == count))
+            outputs = self._forward(forward, batch, is_last=position == count)
             weight = weight_of(outputs, size)
             tally.add(outputs, weight)
             # By the samples for now, which keeps it near 1: the weights' sum isn't known yet.
@@ -101,6 +105,9 @@ class Gradients:
         if not isinstance(weight, Tensor) and weight == 0:
             _fill_with_zeros(parameters)
         return tally, loss_sum / divisor, weight, as_number(gradient_norm(parameters))
+
+    def _forward(self, forward: Callable[[Any], Any], batch: Any, is_last: bool) -> dict[str, Any]:
+        return read_outputs(self.call(forward, batch, is_last=is_last))
 
     def _backward(
         self, loss: Tensor, weight: Number, factor: Number, inputs: list[Tensor] | None

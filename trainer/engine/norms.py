@@ -7,7 +7,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from trainer.distributed.shards import is_sharded, local_part
-from trainer.engine.tally import Number
+from trainer.engine.tally import Number, is_free_to_read
 
 
 @torch.no_grad()
@@ -39,7 +39,22 @@ def scale_gradients(parameters: Iterable[Tensor], factor: Number) -> None:
     torch._foreach_mul_(gradients, factor)
 
 
+def clip(parameters: Iterable[Tensor], norm: Tensor, max_norm: float) -> None:
+    factor = torch.clamp(max_norm / (norm + 1e-6), max=1.0)
+    if not is_free_to_read(factor) or factor < 1:
+        scale_gradients(parameters, factor)
+
+
 def _norm(tensors: list[Tensor]) -> Tensor:
     if not tensors:
         return torch.zeros(())
-    return torch.linalg.vector_norm(torch.stack(torch._foreach_norm(tensors)))
+    # On the CPU, a norm takes one thread and a dot product all of them.
+    large = [each.view(-1) for each in tensors if _is_for_dot(each)]
+    small = [each for each in tensors if not _is_for_dot(each)] if large else tensors
+    norms = [*(torch._foreach_norm(small) if small else ()), *(t.dot(t).sqrt_() for t in large)]
+    return torch.linalg.vector_norm(torch.stack(norms))
+
+
+def _is_for_dot(tensor: Tensor) -> bool:
+    is_large = tensor.numel() >= 1 << 16 and tensor.is_cpu
+    return is_large and tensor.dtype == torch.float32 and tensor.is_contiguous()

@@ -22,12 +22,16 @@ class Source(Protocol):
 
 
 class SampleSource:
-    def __init__(self, dataset: Any, builder: BatchBuilder, num_workers: int = 0) -> None:
-        self._dataset, self._builder, self._num_workers = dataset, builder, num_workers
+    def __init__(
+        self, dataset: Any, builder: BatchBuilder, num_workers: int = 0, prefetch: int = 2
+    ) -> None:
+        """Each worker keeps `prefetch` batches ready."""
+        self._dataset, self._builder = dataset, builder
+        self.num_workers, self._prefetch = num_workers, prefetch
 
     def load(self, requests: Iterable[Indices], key: int) -> Generator[Any, None, None]:
         batches = _MicroBatches(self._dataset, self._builder, key)
-        if not self._num_workers:
+        if not self.num_workers:
             yield from map(batches.__getitem__, requests)
             return
         # New workers for each epoch, so that they see what its first hook did to the data set.
@@ -36,7 +40,8 @@ class SampleSource:
             batch_size=None,
             sampler=requests,
             collate_fn=_unchanged,
-            num_workers=self._num_workers,
+            num_workers=self.num_workers,
+            prefetch_factor=self._prefetch,
             pin_memory=self._builder.device.type == "cuda",
             generator=torch.Generator(),
             # Python 3.14's default would pickle the data set, and start without the user's imports.

@@ -44,10 +44,14 @@ def weight_of(outputs: dict[str, Any], size: int) -> Number:
     return weight
 
 
+def is_free_to_read(tensor: Tensor) -> bool:
+    return tensor.is_cpu
+
+
 def as_number(value: Any) -> Number:
     if not isinstance(value, Tensor):
         return value
-    return value.item() if value.is_cpu else value.detach().reshape(()).double()
+    return value.item() if is_free_to_read(value) else value.detach().reshape(()).double()
 
 
 def weighted(value: Number, weight: Number) -> Number:

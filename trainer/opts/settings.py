@@ -73,6 +73,17 @@ class DistributedSettings:
     timeout_minutes: Annotated[float, Field(gt=0)] = 30
 
 
+Rewrite = Literal[
+    "channels_last",
+    "pool_first",
+    "first_convolution",
+    "linear_by_rows",
+    "attention_by_cudnn",
+    "attention_by_products",
+    "dropout_by_bits",
+]
+
+
 @with_config(ConfigDict(extra="forbid"))
 @dataclass(frozen=True)
 class SpeedPlan:
@@ -83,6 +94,15 @@ class SpeedPlan:
     channels_last: bool = False
     keep_freed_memory: bool = False
     num_workers: CountOrZero = 0
+    #: Used only if a trial shows that they help.
+    workers_to_try: CountOrZero = 0
+    rewrites: tuple[Rewrite, ...] = ()
+    compile: bool = False
+    cuda_graph: bool = False
+
+    @property
+    def is_traced(self) -> bool:
+        return bool(self.rewrites or self.compile or self.cuda_graph)
 
 
 def _spell_out_off(speed: Any) -> Any:

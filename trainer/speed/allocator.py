@@ -12,15 +12,15 @@ _KEEPING = {_TRIM_THRESHOLD: 2**31 - 1, _MMAP_MAX: 0}
 
 
 @contextmanager
-def keeping_freed_memory() -> Iterator[None]:
+def keeping_freed_memory() -> Iterator[bool]:
     if platform.libc_ver()[0] != "glibc":
-        yield
+        yield False
         return
     libc = ctypes.CDLL(None)
     for setting in _KEEPING.items():
         libc.mallopt(*setting)
     try:
-        yield
+        yield True
     finally:
         for setting in _USUAL.items():
             libc.mallopt(*setting)

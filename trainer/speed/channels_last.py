@@ -13,12 +13,13 @@ from torch import Tensor, nn
 
 
 @contextmanager
-def channels_last(model: nn.Module) -> Iterator[None]:
+def channels_last(model: nn.Module) -> Iterator[int]:
+    """Gives the number of regions."""
     hooks = []
     for region in _regions(model):
         hooks += [region.register_forward_pre_hook(_enter), region.register_forward_hook(_leave)]
     try:
-        yield
+        yield len(hooks) // 2
     finally:
         for hook in hooks:
             hook.remove()
@@ -40,8 +41,12 @@ def _takes_any_layout(module: nn.Module) -> bool:
     """By the class that wrote its `forward`: a parent's promise doesn't cover a child's code."""
     hooks = (*module._forward_hooks.values(), *module._forward_pre_hooks.values())
     are_hooks_safe = all(getattr(hook, "supports_channels_last", False) for hook in hooks)
-    if not are_hooks_safe or _is_narrow_shortcut(module):
+    if not are_hooks_safe:
         return False
+    if isinstance(module, nn.Conv2d):
+        shape = module.out_channels, module.in_channels // module.groups, *module.kernel_size
+        if is_narrow_shortcut(shape, module.stride):
+            return False
     for owner in (module, *type(module).__mro__):
         if "supports_channels_last" in vars(owner):
             return bool(vars(owner)["supports_channels_last"])
@@ -51,12 +56,9 @@ def _takes_any_layout(module: nn.Module) -> bool:
     return False
 
 
-def _is_narrow_shortcut(module: nn.Module) -> bool:
+def is_narrow_shortcut(weight_shape: tuple[int, ...], stride: tuple[int, ...]) -> bool:
     """On channels-last input, torch 2.13's CPU backward pass for these corrupts the heap."""
-    if not isinstance(module, nn.Conv2d):
-        return False
-    is_narrow = module.in_channels // module.groups < 16
-    return is_narrow and module.kernel_size == (1, 1) and module.stride != (1, 1)
+    return weight_shape[1] < 16 and weight_shape[2:] == (1, 1) and stride != (1, 1)
 
 
 def _enter(_: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:

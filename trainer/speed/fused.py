@@ -1,44 +1,152 @@
-"""Switches torch's own optimizers to their fused kernels: one pass over each parameter."""
+"""Steps torch's own optimizers by their fused kernels, called directly.
 
+That is one pass over each parameter, with none of the bookkeeping that costs a small model more
+than the arithmetic does. The state is exactly what torch would keep.
+"""
+
+import types
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.optim import SGD, Adam, AdamW, Optimizer
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
+
+_ONE = torch.ones((), dtype=torch.float32, device="cpu")
+_ADAM_OPTIONS = ("weight_decay", "eps", "amsgrad", "maximize")
+_SGD_OPTIONS = ("weight_decay", "momentum", "dampening", "nesterov", "maximize")
 
 
-def fuse(optimizer: Optimizer) -> None:
-    """Leaves subclasses alone, and groups whose kernels the user has chosen."""
-    if type(optimizer) not in (Adam, AdamW, SGD):
-        return
-    positions = [i for i, group in enumerate(optimizer.param_groups) if _can_fuse(group)]
+@contextmanager
+def fused(optimizer: Any) -> Iterator[bool]:
+    """Whether it is. Leaves subclasses alone, and groups whose kernels the user has chosen."""
+    groups = optimizer.param_groups if type(optimizer) in (Adam, AdamW, SGD) else []
+    positions = [i for i, group in enumerate(groups) if _can_fuse(group)]
     for position in positions:
-        optimizer.param_groups[position]["fused"] = True
-    if positions:
-        optimizer.register_step_pre_hook(lambda stepping, *_: _prepare(stepping, positions))
+        groups[position]["fused"] = True
+    if not positions:
+        yield False
+        return
+    optimizer.register_step_pre_hook(lambda stepping, *_: _prepare(stepping, positions))
+    # torch's schedulers put a `step` of their own there.
+    if len(positions) == len(groups) and "step" not in vars(optimizer):
+        optimizer.step = types.MethodType(_step, optimizer)
+    try:
+        yield True
+    finally:
+        if is_direct(optimizer):
+            del optimizer.step
+
+
+def is_direct(optimizer: Optimizer) -> bool:
+    return getattr(optimizer.step, "__func__", None) is _step
+
+
+def can_be_launched(optimizer: Optimizer) -> bool:
+    """Whether `announce` and `launch` are all that its next step would do."""
+    hooks = *optimizer._optimizer_step_post_hooks, *_global_optimizer_post_hooks
+    own = (hook.__module__ for hook in optimizer._optimizer_step_pre_hooks.values())
+    is_watched = (
+        hooks or _global_optimizer_pre_hooks or any(not m.startswith("trainer.") for m in own)
+    )
+    return is_direct(optimizer) and not is_watched and _fits(optimizer)
+
+
+def options_of(optimizer: Optimizer) -> list[list[Any]]:
+    """All that `launch` reads of each group but its rate."""
+    names = _SGD_OPTIONS if type(optimizer) is SGD else (*_ADAM_OPTIONS, "betas")
+    return [[len(group["params"]), *map(group.get, names)] for group in optimizer.param_groups]
+
+
+def announce(optimizer: Optimizer) -> None:
+    for hook in optimizer._optimizer_step_pre_hooks.values():
+        hook(optimizer, (optimizer,), {})
+
+
+@torch.no_grad()
+def launch(optimizer: Optimizer, rates: Sequence[Any]) -> None:
+    """With tensors as the rates, a CUDA graph of this can follow a schedule."""
+    for group, rate in zip(optimizer.param_groups, rates, strict=True):
+        if weights := [each for each in group["params"] if each.grad is not None]:
+            states = [optimizer.state[each] for each in weights] if _has_state(group) else []
+            step = _step_sgd if type(optimizer) is SGD else _step_adam
+            step(group, weights, [each.grad for each in weights], states, rate)
+
+
+def _step(optimizer: Optimizer, closure: Any = None) -> Any:
+    groups = optimizer.param_groups
+    is_watched = optimizer._optimizer_step_post_hooks or _global_optimizer_post_hooks
+    if closure or is_watched or _global_optimizer_pre_hooks or not _fits(optimizer):
+        return type(optimizer).step(optimizer, closure)
+    announce(optimizer)
+    launch(optimizer, [group["lr"] for group in groups])
+    return None
+
+
+def _fits(optimizer: Optimizer) -> bool:
+    for group in optimizer.param_groups:
+        weights = [each for each in group["params"] if each.grad is not None]
+        if group["fused"] is None or isinstance(group["lr"], Tensor):
+            return False  # It was added or changed since.
+        if any(each.grad.is_sparse for each in weights):
+            return False
+        # Fused SGD takes no mix of parameters with and without momentum.
+        if group.get("momentum") and len({bool(optimizer.state.get(p)) for p in weights}) > 1:
+            return False
+    return True
+
+
+def _step_adam(
+    group: dict[str, Any], weights: list[Tensor], gradients: Any, states: list[Any], rate: Any
+) -> None:
+    names = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")
+    for weight, state in zip(weights, states, strict=True):
+        if not state:
+            state["step"] = torch.zeros((), dtype=torch.float32, device=weight.device)
+            state.update({name: torch.zeros_like(weight) for name in names[: 2 + group["amsgrad"]]})
+    moments = ([state[name] for state in states if name in state] for name in names)
+    counts = [state["step"] for state in states]
+    # On the CPU, a number would be made into a tensor again for each count.
+    torch._foreach_add_(counts, [_ONE] * len(counts) if counts[0].is_cpu else 1)
+    kernel: Any = torch._fused_adamw_ if group["decoupled_weight_decay"] else torch._fused_adam_
+    options = {name: group[name] for name in _ADAM_OPTIONS}
+    first, second = group["betas"]
+    kernel(weights, gradients, *moments, counts, lr=rate, beta1=first, beta2=second, **options)
+
+
+def _step_sgd(
+    group: dict[str, Any], weights: list[Tensor], gradients: Any, states: list[Any], rate: Any
+) -> None:
+    is_first = bool(states) and not states[0]
+    for weight, state in zip(weights, states if is_first else (), strict=False):
+        state["momentum_buffer"] = torch.empty_like(weight)
+    momenta = [state["momentum_buffer"] for state in states]
+    options = {name: group[name] for name in _SGD_OPTIONS}
+    torch._fused_sgd_(weights, gradients, momenta, lr=rate, is_first_step=is_first, **options)
+
+
+def _has_state(group: dict[str, Any]) -> bool:
+    return bool(group.get("momentum", True))
 
 
 def _can_fuse(group: dict[str, Any]) -> bool:
     is_unchosen = group["fused"] is None and group["foreach"] is None
     is_plain = not (group["differentiable"] or group.get("capturable"))
-    return (is_unchosen and is_plain and not isinstance(group["lr"], torch.Tensor)) and all(
-        type(p) is nn.Parameter and p.dtype in (torch.float32, torch.float64) and p.is_contiguous()
-        for p in group["params"]
-    )
+    kinds = {type(p) is nn.Parameter and p.is_contiguous() and p.dtype for p in group["params"]}
+    is_alike = kinds <= {torch.float32} or kinds <= {torch.float64}
+    return is_unchosen and is_plain and is_alike and not isinstance(group["lr"], Tensor)
 
 
 def _prepare(optimizer: Optimizer, positions: list[int]) -> None:
-    is_sgd, state = type(optimizer) is SGD, optimizer.state
-    for group in map(optimizer.param_groups.__getitem__, positions):
-        # Fused SGD takes no sparse gradient, and no mix of parameters with and without momentum.
-        fits, has_momentum = True, is_sgd and group["momentum"]
-        for parameter in group["params"]:
-            if (gradient := parameter.grad) is None:
-                continue
-            if gradient.is_sparse or (has_momentum and not state.get(parameter)):
-                fits = False
-            if not (gradient.is_contiguous() or gradient.is_sparse):
-                # A stage put it there. The CPU's kernels would read it in the wrong order.
-                parameter.grad = gradient.contiguous()
-        if is_sgd:
+    groups = [optimizer.param_groups[position] for position in positions]
+    for parameter in (each for group in groups for each in group["params"]):
+        gradient = parameter.grad
+        if gradient is not None and not (gradient.is_sparse or gradient.is_contiguous()):
+            # A stage put it there. The CPU's kernels would read it in the wrong order.
+            parameter.grad = gradient.contiguous()
+    if type(optimizer) is SGD:
+        fits = _fits(optimizer)
+        for group in groups:
             group["fused"] = fits

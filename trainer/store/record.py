@@ -12,7 +12,7 @@ from trainer.opts.interpolate import escape
 from trainer.store.files import digest, write_json
 
 FORMAT = 1
-RECORD, OPTS, RESULT = "run.json", "opts.json", "result.json"
+RECORD, OPTS, RESULT, SPEED = "run.json", "opts.json", "result.json", "speed.json"
 
 _log = logging.getLogger("modmap")
 

@@ -21,6 +21,7 @@ from trainer.store.record import (
     OPTS,
     RECORD,
     RESULT,
+    SPEED,
     Record,
     read_record,
     read_result,
@@ -147,7 +148,7 @@ class RunFolder:
                 for name in ("checkpoints", PARTIAL):
                     shutil.rmtree(self.path / name, ignore_errors=True)
                 # The record goes after the others, which without it would look like a stranger's.
-                for name in (metric_log.NAME, OPTS, RECORD, _LOCK):
+                for name in (metric_log.NAME, OPTS, SPEED, RECORD, _LOCK):
                     (self.path / name).unlink(missing_ok=True)
                 with suppress(OSError):  # A mount point, or a link to a folder.
                     self.path.rmdir()
@@ -248,7 +249,7 @@ class RunFolder:
         log, shelf = self.path / metric_log.NAME, self.path / "checkpoints"
         has_rows = log.exists() and log.stat().st_size > 0
         has_checkpoints = shelf.exists() and any(shelf.iterdir())
-        others = self._names() - {RECORD, OPTS, log.name, shelf.name}
+        others = self._names() - {RECORD, OPTS, SPEED, log.name, shelf.name}
         return has_rows or has_checkpoints or bool(others)
 
 

@@ -1,0 +1,133 @@
+"""Records a forward pass as a graph of torch calls, with proof that it does nothing else.
+
+torch's Dynamo reads the Python without running it. It refuses what has side effects or branches on
+a tensor's value, and gives guards: checks that all else that the code read is still as it was.
+"""
+
+import copy
+import hashlib
+import logging
+import types
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import GraphModule
+from torch.utils import _pytree as pytree
+
+Program = Callable[..., Any]
+
+#: What a trace gives for a call that its guards don't admit.
+MISS = object()
+
+
+class LeftOutError(Exception):
+    """Why a technique can't be used."""
+
+
+class _AdmittedError(Exception):
+    pass
+
+
+class Trace:
+    graph: GraphModule
+    #: The tensors that the graph took in the latest dry call: the batch's, weights and buffers.
+    inputs: Sequence[Tensor]
+
+    def __init__(self, forward: Callable[[Any], Any], batch: Any) -> None:
+        """Runs nothing. Make it where `forward` is called: the guards cover autocast."""
+
+        def guarded(batch: Any) -> Any:
+            return forward(batch) if torch.compiler.is_compiling() else MISS
+
+        # Dynamo keeps its traces on the code object, which other runs mustn't share.
+        own = types.FunctionType(guarded.__code__.replace(), globals(), closure=guarded.__closure__)
+        #: What is run in the graph's place. None makes a call dry.
+        self.program: Program | None = None
+        self._read: list[str] = []
+        options: Any = {"guard_filter_fn": self._note_guards}
+        compiled = torch.compile(
+            own, backend=self._backend, fullgraph=True, dynamic=False, options=options
+        )
+        with left_out_on_failure("the forward pass can't be traced"), suppress(_AdmittedError):
+            with torch._dynamo.config.patch(side_effect_replay_policy="error"):
+                compiled(batch)
+            raise LeftOutError("the forward pass gave no graph")
+        if any("._at.step=" in each for each in self._read):
+            raise LeftOutError("the forward pass reads self.step")
+        self._guarded = torch._dynamo.run(own)  # Never traces again.
+        shapes = [(*_outline(each), each.stride(), each.requires_grad) for each in self.inputs]
+        facts = repr((self.graph.code, shapes, sorted(self._read)))
+        #: The same in another process if, and only if, these guards would still hold there.
+        self.digest = hashlib.sha256(facts.encode()).hexdigest()
+
+    def __call__(self, batch: Any) -> Any:
+        return self._guarded(batch)
+
+    def admits(self, batch: Any) -> bool:
+        program, self.program = self.program, None
+        try:
+            self._guarded(batch)
+        except _AdmittedError:
+            return True
+        finally:
+            self.program = program
+        return False
+
+    def copy_of_graph(self) -> GraphModule:
+        return GraphModule(self.graph, copy.deepcopy(self.graph.graph))
+
+    def _backend(self, graph: GraphModule, _: Any, **__: Any) -> Program:
+        self.graph = graph
+
+        def run(*inputs: Tensor) -> Any:
+            if self.program is None:
+                self.inputs = inputs
+                raise _AdmittedError
+            return self.program(*inputs)
+
+        return run
+
+    def _note_guards(self, guards: Sequence[Any]) -> list[bool]:
+        self._read = [
+            f"{guard.name}={guard.value!r}"
+            for guard in guards
+            if guard.has_value
+            and isinstance(guard.value, int | float | str | None)
+            and "torch_dot_" not in guard.name
+            and {"CONSTANT_MATCH", "EQUALS_MATCH", "BOOL_MATCH", "NONE_MATCH"} & {guard.guard_type}
+        ]
+        return [True] * len(guards)
+
+
+def signature(batch: Any) -> str:
+    """Batches of one signature can share a trace, unless the forward pass reads their numbers."""
+    leaves, structure = pytree.tree_flatten(batch)
+    outlines = [_outline(each) if isinstance(each, Tensor) else type(each) for each in leaves]
+    return f"{structure.num_nodes}{outlines}"
+
+
+def _outline(tensor: Tensor) -> tuple[Any, ...]:
+    return tensor.dtype, tuple(tensor.shape)
+
+
+@contextmanager
+def left_out_on_failure(what: str) -> Iterator[None]:
+    """A technique that fails in any way is only left out, so torch's own reports are held back."""
+    disabled = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except LeftOutError:
+        raise
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0][:200] or type(error).__name__
+        if "side effects happened" in cause:
+            cause = f"it changes Python objects, {str(error).partition('check: ')[2][:120]}"
+        raise LeftOutError(f"{what}: {cause.splitlines()[0]}") from error
+    finally:
+        logging.disable(disabled)
