@@ -36,16 +36,22 @@ def finder_with(map_references: Sequence[str]) -> Finder:
     return finder
 
 
-def catalogue(kind: str | None = None, map_references: Sequence[str] = ()) -> list[Listing]:
-    order = [*KINDS, ANY_KIND, "recipe"]
-    spellings = {name: name for name in order} | {"recipes": "recipe"}
+def kind_named(text: str, kinds: Sequence[str]) -> str:
+    """One of `kinds`, by its own name, its folder's or its noun."""
+    spellings = {name: name for name in kinds} | {"recipes": "recipe"}
     for known in KINDS.values():
         singular = known.with_article.partition(" ")[2].replace(" ", "_")
         spellings |= {known.folder: known.name, singular: known.name}
-    if kind is not None and kind not in spellings:
-        raise OptsError(f"there is no kind {kind!r}. {suggest(kind, order, 'Kinds')}")
+    if spellings.get(text) not in kinds:
+        raise OptsError(f"there is no kind {text!r}. {suggest(text, kinds, 'Kinds')}")
+    return spellings[text]
+
+
+def catalogue(kind: str | None = None, map_references: Sequence[str] = ()) -> list[Listing]:
+    order = [*KINDS, ANY_KIND, "recipe"]
+    kind = None if kind is None else kind_named(kind, order)
     listings = [*_entries(finder_with(map_references)), *_recipes()]
-    wanted = [item for item in listings if kind is None or item.kind == spellings[kind]]
+    wanted = [item for item in listings if kind is None or item.kind == kind]
     return sorted(wanted, key=lambda item: (order.index(item.kind), item.name))
 
 

@@ -83,6 +83,7 @@ def _read(file: Path) -> Node:
 
 def _layers(tree: Node, chain: tuple[Path, ...], seen: list[Path]) -> list[Node]:
     """`tree` after its ancestors, oldest first. `chain` holds the files that led to it."""
+    tree.value.pop("$schema", None)  # For editors.
     extends = tree.value.pop("extends", None)
     if extends is None or extends.is_none:
         return [tree]

@@ -1,0 +1,1 @@
+"""What `modmap new` copies: a working module of each kind."""
