@@ -5,6 +5,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from module_maps.models.convnet import ConvNet
+from module_maps.models.gpt import GPT
 from tests.module_maps.experiments import (
     TINY_GPT,
     assemble,
@@ -172,3 +174,26 @@ def test_resnet_says_why_a_last_batch_of_one_pixel_cant_be_trained():
         train(**stages)
     assert train("epoch_iter.drop_last=true", **stages).step == 2
     assert train("input.shape=[1,9,8]", "output.folder=larger", **stages).step == 2
+
+
+def test_ngram_tables_and_rotary_positions_see_only_the_past():
+    model = GPT(7, 12, layers=1, heads=2, width=8, rotary=True, ngrams=[2, 4], ngram_rows=97)
+    torch.nn.init.normal_(model.ngrams.table.weight)
+    ids = torch.tensor([[1, 2, 3, 4, 0, 5, 1, 2, 3, 4, 6, 6]])
+    torch.testing.assert_close(model(ids)[:, :5], model(ids[:, :5]))
+    looked_up = model.ngrams(ids)[0]
+    assert not torch.equal(looked_up[2], looked_up[8])  # Only the second has a 5 before it.
+    assert torch.equal(looked_up[3], looked_up[9])
+
+
+def test_rotary_scores_depend_on_the_distance_alone():
+    rotation = GPT(7, 6, layers=1, heads=1, width=4, rotary=True).blocks[0].rotation
+    query, key = torch.tensor([[1.0, 0, 0, 0], [1.0, 0, 0, 0]])[:, None].expand(2, 6, 4)
+    distances = torch.arange(6.0)[:, None] - torch.arange(6.0)
+    torch.testing.assert_close(rotation(query) @ rotation(key).T, distances.cos())
+
+
+def test_a_stem_and_the_pooled_stages_each_halve_the_image():
+    model = ConvNet((1, 28, 30), 10, channels=[6, 8], stem=4, pooled=1)
+    assert model.features(torch.zeros(2, 1, 28, 30)).shape == (2, 8, 7, 7)
+    assert model(torch.zeros(2, 1, 28, 30)).shape == (2, 10)

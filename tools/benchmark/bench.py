@@ -2,6 +2,7 @@
 
 import logging
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import click
@@ -10,6 +11,7 @@ import images
 import language_models
 import overhead
 import peers
+import quality
 import scale
 import tables
 import torch
@@ -81,6 +83,19 @@ _OWN_DATA = {**tables.MEASUREMENTS, **images.MEASUREMENTS, **language_models.MEA
 def data_(names):
     """Tables, photos, chats and token shards."""
     print_measurements(_OWN_DATA, names)
+
+
+@bench.command("quality")
+@click.argument("names", nargs=-1, type=click.Choice(list(quality.MEASUREMENTS)))
+@click.option("--text", type=Path, help="Tiny Shakespeare. By default it is downloaded.")
+@click.option(
+    "--images", type=Path, help="A folder with Fashion-MNIST. By default it is downloaded."
+)
+def quality_(names, **data):
+    """The recipes' time to a published quality, over five seeds."""
+    usual = ["shakespeare_gpu"] if torch.cuda.is_available() else ["shakespeare", "fashion_mnist"]
+    bound = {k: (title, partial(m, **data)) for k, (title, m) in quality.MEASUREMENTS.items()}
+    print_measurements(bound, names or usual)
 
 
 @bench.command("overhead")

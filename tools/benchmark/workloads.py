@@ -25,9 +25,9 @@ def cnn():
 
 
 class Block(nn.Module):
-    def __init__(self, width, heads):
+    def __init__(self, width, heads, dropout):
         super().__init__()
-        self.heads = heads
+        self.heads, self.dropout = heads, dropout
         self.norms = nn.ModuleList([nn.LayerNorm(width), nn.LayerNorm(width)])
         self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
         self.up, self.down = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
@@ -35,23 +35,29 @@ class Block(nn.Module):
     def forward(self, x):
         parts = self.qkv(self.norms[0](x)).chunk(3, dim=2)
         heads = (part.unflatten(2, (self.heads, -1)).transpose(1, 2) for part in parts)
-        attended = functional.scaled_dot_product_attention(*heads, is_causal=True)
-        x = x + self.out(attended.transpose(1, 2).flatten(2))
-        return x + self.down(functional.gelu(self.up(self.norms[1](x))))
+        chance = self.dropout * self.training
+        attended = functional.scaled_dot_product_attention(*heads, None, chance, is_causal=True)
+        x = x + dropped(self.out(attended.transpose(1, 2).flatten(2)), chance)
+        return x + dropped(self.down(functional.gelu(self.up(self.norms[1](x)))), chance)
+
+
+def dropped(x, chance):
+    return functional.dropout(x, chance) if chance else x
 
 
 class GPT(nn.Module):
-    def __init__(self, vocabulary=65, context=64, layers=4, heads=4, width=128):
+    def __init__(self, vocabulary=65, context=64, layers=4, heads=4, width=128, dropout=0.0):
         super().__init__()
+        self.dropout = dropout
         self.tokens, self.positions = nn.Embedding(vocabulary, width), nn.Embedding(context, width)
-        self.blocks = nn.Sequential(*(Block(width, heads) for _ in range(layers)))
+        self.blocks = nn.Sequential(*(Block(width, heads, dropout) for _ in range(layers)))
         self.norm, self.head = nn.LayerNorm(width), nn.Linear(width, vocabulary, bias=False)
         self.head.weight = self.tokens.weight
         nn.init.normal_(self.tokens.weight, std=0.02)
 
     def forward(self, ids):
         x = self.tokens(ids) + self.positions.weight[: ids.shape[1]]
-        return self.head(self.norm(self.blocks(x)))
+        return self.head(self.norm(self.blocks(dropped(x, self.dropout * self.training))))
 
 
 class Residual(nn.Module):
