@@ -40,10 +40,13 @@ if TYPE_CHECKING:
     from trainer.opts.component import Component, reference
     from trainer.opts.settings import TRAINER_KEY
     from trainer.store.metric_log import read_metrics
+    from trainer.studies.comparing import compare_runs
     from trainer.studies.exporting import export_run
     from trainer.studies.predicting import predict_run
     from trainer.studies.profiling import profile_opts
     from trainer.studies.scoring import evaluate_run
+    from trainer.studies.sweeps.folder import Trial
+    from trainer.studies.sweeps.sweeping import sweep
 
 __all__ = [
     "MODULE_MAPS",
@@ -70,7 +73,9 @@ __all__ = [
     "SavedRun",
     "Trainer",
     "TrainingError",
+    "Trial",
     "as_meter",
+    "compare_runs",
     "constructTrainerClass",
     "evaluate_run",
     "export_run",
@@ -94,6 +99,7 @@ __all__ = [
     "register_builtin_optimizers",
     "register_optimizer",
     "registry",
+    "sweep",
 ]
 
 # Loaded on first use, the lightest first, so that `modmap --help` doesn't wait for torch.
@@ -103,6 +109,7 @@ _HOMES = (
     "assembly.doors.decorators",
     "opts.settings",
     "opts.component",
+    "studies.comparing",
     "engine.progress",
     "engine.seeding",
     "engine.batches",
@@ -124,6 +131,7 @@ _HOMES = (
     "studies.predicting",
     "studies.exporting",
     "studies.profiling",
+    "studies.sweeps.sweeping",
 )
 
 

@@ -10,6 +10,7 @@ import io
 import pickle
 import sys
 import types
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +25,14 @@ from trainer.opts.settings import TRAINER_KEY
 from trainer.stages import Stages
 
 
-def pack_job(resolution: Resolution, trainer: Any, run_arguments: dict[str, Any]) -> bytes:
+def pack_job(
+    resolution: Resolution,
+    trainer: Any,
+    run_arguments: dict[str, Any],
+    pack: Callable[[Any, str], bytes] | None = None,
+) -> bytes:
     """Pickles of: the import path; the class or base; the maps' entries; the opts and arguments."""
+    pack = pack or by_import
     opts, trainer_class = escape(resolution.tree.plain()), type(trainer)
     is_assembled = "_is_grafted" in vars(trainer_class)
     if is_assembled and trainer_class.__base__ is not resolution.base:
@@ -35,7 +42,7 @@ def pack_job(resolution: Resolution, trainer: Any, run_arguments: dict[str, Any]
     is_named = opts[TRAINER_KEY] != "base"
     start = (None if is_named else resolution.base) if is_assembled else trainer_class
     entries = [
-        _packed(entry, f"the module {entry.name!r}")
+        pack(entry, f"the module {entry.name!r}")
         for entry in (found.entry for found in resolution.found)
         if entry and not _is_found_by_ranks(entry, resolution)
     ]
@@ -48,12 +55,12 @@ def pack_job(resolution: Resolution, trainer: Any, run_arguments: dict[str, Any]
         {
             "path": [entry or str(Path.cwd()) for entry in sys.path],
             "argv": sys.argv,
-            "class": _packed(start, f"the class {trainer_class.__name__}"),
+            "class": pack(start, f"the class {trainer_class.__name__}"),
             "is_assembled": is_assembled,
             "entries": entries,
             "opts": opts,
             "attributes": _own_attributes(trainer),
-            "arguments": _packed(run_arguments, "a watcher"),
+            "arguments": by_import(run_arguments, "a watcher"),
         }
     )
 
@@ -76,7 +83,7 @@ def _own_attributes(trainer: Any) -> dict[str, bytes | OptsError]:
     packed: dict[str, bytes | OptsError] = {}
     for name, value in {**own, "state": trainer.state}.items():
         try:
-            packed[name] = _packed(value, f"the trainer's attribute {name!r}")
+            packed[name] = by_import(value, f"the trainer's attribute {name!r}")
         except OptsError as refusal:
             packed[name] = refusal
     return packed
@@ -96,7 +103,7 @@ def _refuse_patches(resolution: Resolution, trainer_class: type) -> None:
             )
 
 
-def _packed(value: Any, label: str) -> bytes:
+def by_import(value: Any, label: str) -> bytes:
     content = io.BytesIO()
     try:
         _ByImport(content).dump(value)

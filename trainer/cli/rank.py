@@ -54,23 +54,29 @@ def _leave(folder: Path, name: str, outcome: Any) -> None:
     partial.rename(folder / f"outcome-{name}")
 
 
-def _run(job: dict[str, Any]) -> Any:
+def unpack_trainer(job: dict[str, Any]) -> Any:
     from trainer.assembly.graft import constructTrainerClass
     from trainer.assembly.maps import MODULE_MAPS, KindedMap
     from trainer.base import BaseTrainer
-    from trainer.cli.display import show_log
 
     cls = pickle.loads(job["class"]) or BaseTrainer
     MODULE_MAPS.insert(0, KindedMap([pickle.loads(entry) for entry in job["entries"]]))
-    arguments = pickle.loads(job["arguments"])
-    show_log(logging.INFO if arguments["watchers"] else logging.WARNING)
     if job["is_assembled"]:
         cls = constructTrainerClass(cls, job["opts"])
+    return _with_attributes(cls(), job["attributes"])
+
+
+def _run(job: dict[str, Any]) -> Any:
+    from trainer.cli.display import show_log
+
+    arguments = pickle.loads(job["arguments"])
+    show_log(logging.INFO if arguments["watchers"] else logging.WARNING)
+    trainer = unpack_trainer(job)
     with ExitStack() as displays:
         for watcher in arguments["watchers"]:
             if isinstance(watcher, AbstractContextManager):
                 displays.enter_context(watcher)
-        return _with_attributes(cls(), job["attributes"]).run(**arguments)
+        return trainer.run(**arguments)
 
 
 def _with_attributes(trainer: Any, attributes: dict[str, Any]) -> Any:

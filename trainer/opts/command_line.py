@@ -18,7 +18,13 @@ _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]*(_[0-9]{3})*)")
 _DECIMAL = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
 
-def apply_overrides(tree: Node, overrides: Sequence[str], has_stages: bool = True) -> Node:
+def apply_overrides(
+    tree: Node,
+    overrides: Sequence[str],
+    has_stages: bool = True,
+    parsed: Sequence[tuple[str, Node]] = (),
+) -> Node:
+    """`parsed` are further overrides, whose values are nodes already."""
     source = Source.command_line()
     if isinstance(overrides, str | Mapping):
         raise OptsError(f'overrides are a list of "key=value" texts, not {overrides!r}')
@@ -26,8 +32,9 @@ def apply_overrides(tree: Node, overrides: Sequence[str], has_stages: bool = Tru
     if malformed:
         raise OptsError(*(f"{item!r} is not an override: write key=value" for item in malformed))
     pairs = [item.split("=", 1) for item in overrides]
-    as_path = _expand_short_name if has_stages else lambda key: tuple(key.strip().split("."))
-    assignments = [(as_path(key), _parse(text, source)) for key, text in pairs]
+    as_path = expand_short_name if has_stages else lambda key: tuple(key.strip().split("."))
+    assignments = [(as_path(key), parse_value(text, source)) for key, text in pairs]
+    assignments += [(as_path(key), value) for key, value in parsed]
     # A new name drops the old component's options, so names go before the options below them.
     assignments.sort(key=lambda pair: len(pair[0]) - (pair[0][-1] == "name"))
     for path, value in assignments:
@@ -37,7 +44,7 @@ def apply_overrides(tree: Node, overrides: Sequence[str], has_stages: bool = Tru
     return tree
 
 
-def _expand_short_name(key: str) -> tuple[str, ...]:
+def expand_short_name(key: str) -> tuple[str, ...]:
     first, *rest = key.strip().split(".")
     names_section_key = first in SECTIONS and rest and rest[0] in section_keys(first)
     if first in STAGE_PATHS and not names_section_key:
@@ -69,7 +76,7 @@ def _assign(node: Node, path: KeyPath, rest: tuple[str, ...], value: Node) -> No
     return merge(node, value, path)
 
 
-def _parse(text: str, source: Source) -> Node:
+def parse_value(text: str, source: Source) -> Node:
     if text.startswith(("[", "{")):
         try:
             node = _from_flow(yaml.compose(text), source)

@@ -23,14 +23,16 @@ OptsLike = Mapping[str, Any] | DictConfig | str | os.PathLike[str]
 MAX_EXTENDED_FILES = 100
 
 
-def load_opts(opts: OptsLike, overrides: Sequence[str] = ()) -> Node:
+def load_opts(
+    opts: OptsLike, overrides: Sequence[str] = (), parsed: Sequence[tuple[str, Node]] = ()
+) -> Node:
     """All the layers merged: parent files, the opts themselves, then the overrides."""
     layers, run_name = _all_layers(opts)
     for layer in layers:
         for key, item in layer.children():
             if item.value is None and key in (*SECTIONS, "user"):
                 del layer.value[key]  # A heading with nothing under it.
-    tree = apply_overrides(functools.reduce(merge, layers), overrides)
+    tree = apply_overrides(functools.reduce(merge, layers), overrides, parsed=parsed)
     output = tree.value.setdefault("output", Node({}, DEFAULT))
     if output.is_mapping and output.value.get("folder", Node(None, DEFAULT)).value is None:
         digest = hashlib.sha256(json.dumps(tree.plain(), sort_keys=True).encode()).hexdigest()
