@@ -26,6 +26,7 @@ from trainer.speed.plan import choose_plan
 from trainer.stages import placeholder
 from trainer.store.files import strict_json
 from trainer.store.run_folder import Claim, RunFolder
+from trainer.store.timing import TimingLog
 from trainer.store.weights import write_weights
 
 _log = logging.getLogger("modmap")
@@ -74,7 +75,8 @@ class BaseTrainer(FinishedRun):
             claim = setting_up.claim_folder(
                 folder, self._experiment, ranks, fresh, accept_changed_code
             )
-            self._make_listeners(watchers)
+            timing = enter(TimingLog(len(claim.earlier.starts) if claim.earlier else 0, began))
+            self._make_listeners([*watchers, timing])
             splits = self._load_data(folder, claim)
             if claim.result is not None:
                 _log.warning(
@@ -141,7 +143,7 @@ class BaseTrainer(FinishedRun):
         own_hooks = [name for name in _STEP_HOOKS if self._is_replaced(name)]
         self._has_step_hooks = bool(self._algorithms or own_hooks)
         self._plan, self._notes = choose_plan(self._settings, layout), Notes()
-        if own_hooks:  # One might change the data set, of which a worker has only a copy.
+        if own_hooks or self._own_listeners():  # They might change the data set under a worker.
             self._plan = replace(self._plan, workers_to_try=0)
         self._make_feeds(splits)
         self._set_length()

@@ -24,6 +24,7 @@ from trainer.engine.position import Position
 from trainer.engine.seeding import SampleRandom, derive_seed, seed_generators
 from trainer.engine.tally import Tally
 from trainer.errors import TrainingError
+from trainer.speed.fused import announce
 from trainer.stages import Stages
 from trainer.store.journal import Journal
 
@@ -147,7 +148,8 @@ class Pieces(Stages):
     def step_optimizer(self, optimizer: Any) -> None:
         """`optimizer.step()`, with a closure for one that must have it, as LBFGS must."""
         if self._orders is not None:
-            self._orders.append(optimizer)
+            announce(optimizer)
+            self._orders.append((optimizer, [group["lr"] for group in optimizer.param_groups]))
         elif needs_closure(optimizer):
             self._events.refuse_algorithms("on_gradients", "the optimizer computes its own again")
             optimizer.step(self.recompute_gradients)

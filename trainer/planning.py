@@ -11,12 +11,16 @@ from trainer.engine.optimizers import optimizers_in
 from trainer.engine.seeding import derive_seed, seed_generators
 from trainer.opts.settings import SpeedPlan
 from trainer.speed import fused
+from trainer.speed.choosing import Situation
 from trainer.speed.plan import applied
 from trainer.speed.remembering import machine
 from trainer.speed.step_graph import Order, StepGraph
-from trainer.speed.tuner import Situation, Tuner
+from trainer.speed.tuner import Tuner
 
 _AROUND_FORWARD = ("on_batch", "on_loss")
+_PIECES = ("compute_gradients", "update_parameters", "clip_gradients", "step_optimizer")
+#: These change no bit, so a resume keeps its choice whatever becomes of them.
+_NO_WORKERS: dict[str, Any] = {"num_workers": 0, "workers_to_try": 0}
 
 
 class Planning(Building):
@@ -30,7 +34,7 @@ class Planning(Building):
             "layout": [self.world_size, settings.epoch_iter.batch_per_device, layout.strategy],
             "recomputes": layout.activation_checkpointing,
             "precision": self._precision,
-            "speed": asdict(speed) if isinstance(speed, SpeedPlan) else speed,
+            "speed": asdict(speed) | _NO_WORKERS if isinstance(speed, SpeedPlan) else speed,
         }
         # Not the seed or the optimizer's options, so that the trials of a sweep share a plan.
         named = opts["model"]["model_name_py"], opts["model"]["forward_pass_py"], opts["algorithms"]
@@ -57,23 +61,29 @@ class Planning(Building):
         elif self._settings.distributed.activation_checkpointing:
             obstacles["trace"] = "blocks are run again during the backward pass"
         if self._events.is_heard("on_loss"):
-            listeners = [*self._algorithms.values(), *self._callbacks]
-            homes = (type(each).__module__ for each in listeners if hasattr(each, "on_loss"))
-            if not all(home.startswith("module_maps.") for home in homes):
+            if any(hasattr(each, "on_loss") for each in self._own_listeners()):
                 obstacles["trace"] = "an on_loss of your own may differentiate the loss itself"
             obstacles["compile"] = "an algorithm works on the loss, and may look inside it"
         return obstacles
 
+    def _own_listeners(self) -> list[Any]:
+        listeners = [*self._algorithms.values(), *self._callbacks]
+        return [each for each in listeners if not type(each).__module__.startswith("module_maps.")]
+
     def _apply_plan(self, optimizers: list[Optimizer], own_hooks: list[str]) -> ExitStack:
-        has_own_step, has_hooks = "run_training_net" in own_hooks, self._algorithms or own_hooks
+        has_hooks = self._algorithms or own_hooks
+        has_own_step = "run_training_net" in own_hooks or any(
+            getattr(type(self), name) is not getattr(Building, name) for name in _PIECES
+        )
         techniques = applied(self._plan, self.model, optimizers, self._notes)
         self._is_step_plain = (
             getattr(self._update, "uses_only_pieces", False)
+            and not hasattr(self._update, "__wrapped__")  # functools.wraps copies the promise.
             and not has_own_step
             and not self._events.is_heard("on_gradients")
         )
         is_quiet = self._is_step_plain and not (has_hooks or self._callbacks)
-        self._may_draw_after_a_pass = not (is_quiet and all(map(fused.is_direct, optimizers)))
+        self._may_draw_after_a_pass = not (is_quiet and all(map(fused.is_bare, optimizers)))
         self._step_graph = None
         if self._plan.cuda_graph:
             if obstacle := self._graph_obstacle(has_own_step):
@@ -103,9 +113,11 @@ class Planning(Building):
         self._last_pass, self._passes = (self._forward, share, None), 1
         orders = self._orders_of_the_update()
         seed_generators(derive_seed(self._seed, self.step, 1, self.rank), self.device)
-        self._journal.tallies["loss"] = graph.run(trace, share, orders or [], self.step)
-        if orders is None:
+        is_watched = orders is None or self._may_draw_after_a_pass
+        self._journal.tallies["loss"] = graph.run(trace, share, orders or [], self.step, is_watched)
+        if self._may_draw_after_a_pass:
             seed_generators(derive_seed(self._seed, self.step, 1), self.device)
+        if orders is None:
             self.update_parameters()
         return True
 
@@ -120,6 +132,4 @@ class Planning(Building):
             self.update_parameters()
         finally:
             self._orders = None
-        for optimizer in (each for each in orders if isinstance(each, Optimizer)):
-            fused.announce(optimizer)
         return orders

@@ -8,13 +8,19 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from trainer.engine.seeding import seed_generators
 from trainer.engine.tally import read_outputs
+from trainer.speed.copying import restore, snapshot
 from trainer.speed.tracing import MISS, LeftOutError, Program, Trace, left_out_on_failure
 
-#: How far a tensor may differ, as a share of its norm. Rounding can also flip a ReLU or a maximum.
-_TOLERANCES = {"fp32": 1e-3, "fp16": 2e-2, "bf16": 1e-1}
+#: How far a tensor may differ, as a share of its norm.
+_ROUNDING = {"fp32": 1e-4, "fp16": 4e-3, "bf16": 3e-2}
+#: Rounding can also flip a ReLU or a maximum, which hardly moves a value but reroutes a gradient.
+_WITH_FLIPS = {"fp32": 1e-3, "fp16": 2e-2, "bf16": 1e-1}
+#: Adam turns the rounding of a gradient that should be 0 into a whole step.
+_TOLERANCES = {"gradient": _WITH_FLIPS, "step": dict.fromkeys(_ROUNDING, 1e-1)}
 #: A gradient that should be 0, as of a bias before BatchNorm, is judged against this much of all.
 _FLOOR = 1e-2
 _SECONDS_EACH, _LEAST_ROUNDS = 0.3, 7
@@ -39,7 +45,7 @@ class Comparison:
         self._is_on_gpu = any(each.is_cuda for each in inputs)
         if any(each._backward_hooks or each.grad_fn for each in self._trained):
             raise LeftOutError("a weight has a gradient hook, or is computed outside the pass")
-        self._saved = [(each, each.detach().clone()) for each in inputs]
+        self._saved = snapshot(inputs)
         changed = self.outcome(None)[2]
         self._saved = [
             (tensor, before)
@@ -55,11 +61,11 @@ class Comparison:
                 outputs, gradients = self._pass(program)
             return outputs, gradients, [tensor.detach().clone() for tensor, _ in self._saved]
         finally:
-            self._restore()
+            restore(self._saved)
 
     def check(self, own: Outcome, expected: Outcome) -> None:
-        check_same("output", [*own[0].values()], [*expected[0].values()], self._precision)
-        check_same("gradient", own[1], expected[1], self._precision, are_one_vector=True)
+        check_same("output", tree_leaves(own[0]), tree_leaves(expected[0]), self._precision)
+        check_same("gradient", own[1], expected[1], self._precision)
         check_same("buffer", own[2], expected[2], self._precision)
 
     def seconds(self, programs: Mapping[str, Program | None]) -> dict[str, float]:
@@ -70,9 +76,11 @@ class Comparison:
             rounds += 1
             for name, program in programs.items():
                 began = self._now()
-                self._pass(program)
-                times[name].append(self._now() - began)
-                self._restore()
+                try:
+                    self._pass(program)
+                    times[name].append(self._now() - began)
+                finally:
+                    restore(self._saved)
         totals = [sum(each) for each in zip(*times.values(), strict=True)]
         shares = {name: map(operator.truediv, each, totals) for name, each in times.items()}
         return {name: statistics.median(totals) * statistics.median(shares[name]) for name in times}
@@ -85,11 +93,6 @@ class Comparison:
         outputs = read_outputs(returned)
         return outputs, torch.autograd.grad(outputs["loss"], self._trained, allow_unused=True)
 
-    def _restore(self) -> None:
-        for tensor, before in self._saved:
-            if not torch.equal(tensor, before):  # One that wasn't written to may be read-only.
-                tensor.data.copy_(before)
-
     def _now(self) -> float:
         if self._is_on_gpu:
             torch.cuda.synchronize()
@@ -97,26 +100,28 @@ class Comparison:
 
 
 @torch.no_grad()
-def check_same(
-    what: str,
-    own: Sequence[Any],
-    expected: Sequence[Any],
-    precision: str,
-    are_one_vector: bool = False,
-) -> None:
-    pairs = list(zip(own, expected, strict=True))
-    if any((a is None) != (b is None) for a, b in pairs):
-        raise LeftOutError(f"it gives a {what} where the eager step gives none, or the reverse")
-    pairs = [(_dense(a), _dense(b)) for a, b in pairs if isinstance(b, Tensor)]
-    sizes = [float(b.norm()) for _, b in pairs]
-    floor = _FLOOR * sum(size**2 for size in sizes) ** 0.5 if are_one_vector else 1e-6
-    for (a, b), size in zip(pairs, sizes, strict=True):
-        error = float((a - b).norm()) / (size + floor + 1e-30) if a.shape == b.shape else 1.0
-        if not error <= _TOLERANCES[precision]:
-            raise LeftOutError(f"a {what} differs from the eager step's by {error:.2g} of its size")
+def check_same(what: str, own: Sequence[Any], expected: Sequence[Any], precision: str) -> None:
+    if list(map(_outline, own)) != list(map(_outline, expected)):
+        raise LeftOutError(f"its {what}s aren't of the eager step's number, shapes or kinds")
+    pairs = [
+        (_dense(a), _dense(b)) for a, b in zip(own, expected, strict=True) if torch.is_tensor(b)
+    ]
+    # Masked scores are -inf on both sides, and would make every difference NaN.
+    if not all(torch.equal(a.isfinite(), b.isfinite()) for a, b in pairs):
+        raise LeftOutError(f"its {what}s aren't finite where the eager step's are, or the reverse")
+    norms = [[float(t.nan_to_num(0, 0, 0).norm()) for t in (a - b, b)] for a, b in pairs]
+    floor = _FLOOR * sum(size**2 for _, size in norms) ** 0.5 if what == "gradient" else 1e-6
+    error = max((difference / (size + floor + 1e-30) for difference, size in norms), default=0)
+    if not error <= _TOLERANCES.get(what, _ROUNDING)[precision]:
+        raise LeftOutError(f"one of its {what}s differs from the eager step's by {error:.2g}")
+
+
+def _outline(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return value.shape, value.layout
+    return value if isinstance(value, int | str) else type(value)
 
 
 def _dense(tensor: Tensor) -> Tensor:
-    """Masked scores are -inf on both sides, and would make every difference NaN."""
     dense = tensor.to_dense()
-    return dense.to(torch.promote_types(dense.dtype, torch.float32)).nan_to_num(None, 0, 0)
+    return dense.to(torch.promote_types(dense.dtype, torch.float32))

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim import SGD, Adam, AdamW, Optimizer
@@ -44,20 +45,29 @@ def is_direct(optimizer: Optimizer) -> bool:
     return getattr(optimizer.step, "__func__", None) is _step
 
 
+def is_bare(optimizer: Optimizer) -> bool:
+    """Whether its step runs none of the user's code."""
+    if not is_direct(optimizer) or optimizer._optimizer_step_post_hooks:
+        return False
+    homes = (getattr(h, "__module__", "") for h in optimizer._optimizer_step_pre_hooks.values())
+    are_ours = all(str(home).startswith("trainer.") for home in homes)
+    return are_ours and not (_global_optimizer_pre_hooks or _global_optimizer_post_hooks)
+
+
 def can_be_launched(optimizer: Optimizer) -> bool:
     """Whether `announce` and `launch` are all that its next step would do."""
-    hooks = *optimizer._optimizer_step_post_hooks, *_global_optimizer_post_hooks
-    own = (hook.__module__ for hook in optimizer._optimizer_step_pre_hooks.values())
-    is_watched = (
-        hooks or _global_optimizer_pre_hooks or any(not m.startswith("trainer.") for m in own)
-    )
-    return is_direct(optimizer) and not is_watched and _fits(optimizer)
+    return is_bare(optimizer) and _fits(optimizer)
+
+
+def rate_type(device: torch.device) -> torch.dtype:
+    """What the device's kernels read a rate as, when it is a tensor."""
+    return torch.float64 if device.type == "cpu" else torch.float32
 
 
 def options_of(optimizer: Optimizer) -> list[list[Any]]:
     """All that `launch` reads of each group but its rate."""
     names = _SGD_OPTIONS if type(optimizer) is SGD else (*_ADAM_OPTIONS, "betas")
-    return [[len(group["params"]), *map(group.get, names)] for group in optimizer.param_groups]
+    return [[*map(id, group["params"]), *map(group.get, names)] for group in optimizer.param_groups]
 
 
 def announce(optimizer: Optimizer) -> None:
@@ -71,6 +81,8 @@ def launch(optimizer: Optimizer, rates: Sequence[Any]) -> None:
     for group, rate in zip(optimizer.param_groups, rates, strict=True):
         if weights := [each for each in group["params"] if each.grad is not None]:
             states = [optimizer.state[each] for each in weights] if _has_state(group) else []
+            if not (weights[0].is_cpu or isinstance(rate, Tensor)):
+                rate = float(np.float32(rate))  # As a graph has it, so that the bits are the same.
             step = _step_sgd if type(optimizer) is SGD else _step_adam
             step(group, weights, [each.grad for each in weights], states, rate)
 
@@ -88,7 +100,8 @@ def _step(optimizer: Optimizer, closure: Any = None) -> Any:
 def _fits(optimizer: Optimizer) -> bool:
     for group in optimizer.param_groups:
         weights = [each for each in group["params"] if each.grad is not None]
-        if group["fused"] is None or isinstance(group["lr"], Tensor):
+        is_marked = group["fused"] is not None if type(optimizer) is SGD else group["fused"]
+        if not is_marked or isinstance(group["lr"], Tensor):
             return False  # It was added or changed since.
         if any(each.grad.is_sparse for each in weights):
             return False

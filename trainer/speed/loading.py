@@ -6,15 +6,13 @@ The trial is made on the run's own batches, which are the same either way, so it
 import itertools
 import statistics
 import time
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from typing import Any
 
-import torch
-from torch.utils import _pytree as pytree
-
 from trainer.engine.order import Indices
 from trainer.engine.sources import SampleSource
+from trainer.speed.copying import tensors_in
 from trainer.speed.statelessness import state_digest
 from trainer.speed.tracing import LeftOutError
 
@@ -43,13 +41,12 @@ class TriedSource:
         next(self._phases)
 
     def load(self, requests: Iterable[Indices], key: int) -> Generator[Any, None, None]:
-        while self._phases is not None:
+        while self._phases is not None or self._source is self._in_workers:
             source, asked = self._source, time.perf_counter()
             requests, ahead = itertools.tee(requests)  # Workers read ahead of what is used.
             with closing(source.load(ahead, key)) as loaded:
-                for batch, indices in zip(loaded, requests, strict=False):
-                    if source is self._in_workers and not self._times:
-                        batch = self._checked(batch, indices, key)
+                for indices in requests:
+                    batch = self._next(loaded, indices, key)
                     loaded_at = time.perf_counter()
                     yield batch
                     self._advance(loaded_at - asked, time.perf_counter() - asked)
@@ -58,7 +55,23 @@ class TriedSource:
                         break
                 else:
                     return
-        yield from self._source.load(requests, key)
+        yield from self._here.load(requests, key)
+
+    def _next(self, loaded: Iterator[Any], indices: Indices, key: int) -> Any:
+        if self._source is self._here:
+            return next(loaded)
+        try:
+            batch = next(loaded)
+            # A worker has one thread, so a large sum may be rounded otherwise there.
+            is_due = self._phases is not None and not self._times
+            if not is_due or _are_same(batch, next(self._here.load([indices], key))):
+                return batch
+            reason = "a worker's batch isn't the same to the last bit"
+        except Exception as error:  # If the fault is the data's, it is raised again below.
+            reason = f"loading failed in a worker: {str(error).strip().rpartition(chr(10))[2]}"
+        batch = next(self._here.load([indices], key))
+        self._settle(self._here, reason)
+        return batch
 
     def _advance(self, loading: float, whole: float) -> None:
         if self._phases is None:
@@ -93,16 +106,6 @@ class TriedSource:
             raise LeftOutError(times)
         return times
 
-    def _checked(self, batch: Any, indices: Indices, key: int) -> Any:
-        """A worker has one thread, so a large sum may be rounded otherwise there."""
-        if self._phases is None:
-            return batch
-        expected = next(self._here.load([indices], key))
-        pairs = zip(pytree.tree_leaves(batch), pytree.tree_leaves(expected), strict=True)
-        if not all(torch.equal(a, b) for a, b in pairs if isinstance(a, torch.Tensor)):
-            self._settle(self._here, "a worker's batch isn't the same to the last bit")
-        return expected
-
     def _a_step(self, seconds: tuple[float, ...]) -> float:
         size = self._batches_a_step
         return statistics.median(
@@ -112,3 +115,8 @@ class TriedSource:
     def _settle(self, source: SampleSource, reason: str) -> None:
         self._source, self._phases = source, None
         self._note(source.num_workers, reason)
+
+
+def _are_same(batch: Any, expected: Any) -> bool:
+    pairs = zip(tensors_in(batch), tensors_in(expected), strict=True)
+    return all(bool(((a == b) | (a.isnan() & b.isnan())).all()) for a, b in pairs)

@@ -29,12 +29,14 @@ class Notes:
         self, used: Collection[str], reasons: Mapping[str, str], step: int, is_asked_for: bool
     ) -> None:
         """These replace all that was said of the trace, its rewrites and compiling."""
-        for name in set(self._of_trace) - reasons.keys():
-            del self.techniques[name]
+        # As in the opts, which also keeps the rewrite `channels_last` apart from the rule.
+        keys = {n: n if n in ("trace", "compile") else f"rewrites.{n}" for n in reasons}
+        for key in set(self._of_trace) - set(keys.values()):
+            del self.techniques[key]
         for name, reason in reasons.items():
             when = {"from_step": step} if name in used else {}
-            self._set(name, {"used": name in used, "reason": reason, **when}, is_asked_for)
-        self._of_trace = list(reasons)
+            self._set(keys[name], {"used": name in used, "reason": reason, **when}, is_asked_for)
+        self._of_trace = list(keys.values())
         self._write()
 
     def _set(self, technique: str, entry: dict[str, Any], is_asked_for: bool) -> None:

@@ -10,11 +10,11 @@ from types import CodeType, SimpleNamespace
 from typing import Any
 
 import numpy as np
-from torch import Tensor
+from torch import Generator, Tensor
 
 from trainer.speed.tracing import LeftOutError
 
-_LIBRARIES = (*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), "<")
+_LIBRARIES = (*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), "<frozen")
 _LARGEST_READ = 1 << 20
 
 
@@ -43,26 +43,44 @@ def _parts(value: Any) -> list[Any] | None:
     """None for what pickles as it is."""
     if isinstance(value, Tensor):
         return [value.is_inference() or value._version]
+    if isinstance(value, Generator):
+        return [value.get_state().numpy().tobytes()]
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         return [value.tobytes() if value.nbytes <= _LARGEST_READ else None]
     if inspect.ismodule(value) or isinstance(value, logging.Logger):
         return []
     if inspect.isclass(value):
-        file = getattr(sys.modules.get(value.__module__), "__file__", None)
-        if value.__module__ in sys.stdlib_module_names or str(file).startswith(_LIBRARIES):
+        if not _is_users(sys.modules.get(value.__module__)):
             return None
-        members = (v for k, v in vars(value).items() if k[0] != "_" or inspect.isfunction(v))
-        return [*value.__bases__, *(_unwrapped(each) for each in members)]
+        members = (
+            member
+            for name, member in vars(value).items()
+            if not name.startswith(("__", "_abc_")) or inspect.isfunction(member)
+        )
+        return [*value.__bases__, *map(_unwrapped, members)]
     if inspect.isfunction(value):
         if value.__code__.co_filename.startswith(_LIBRARIES) and "<" not in value.__qualname__:
             return None
-        named = [value.__globals__.get(name) for name in _names(value.__code__)]
+        names = _names(value.__code__)
+        named = [value.__globals__.get(name) for name in names]
+        modules = [each for each in named if inspect.ismodule(each) and _is_users(each)]
         return [
             *named,
+            *(vars(module).get(name) for module in modules for name in names),
             *(cell.cell_contents for cell in value.__closure__ or ()),
-            value.__defaults__,
+            *(value.__defaults__, value.__kwdefaults__, vars(value)),
         ]
+    # It may leave an open file out of its pickle, but a forked worker would share that file.
+    if inspect.isfunction(getattr(type(value), "__getstate__", None)) and hasattr(
+        value, "__dict__"
+    ):
+        return [type(value), vars(value)] if _is_users(inspect.getmodule(type(value))) else None
     return None
+
+
+def _is_users(module: Any) -> bool:
+    is_standard = getattr(module, "__name__", "").partition(".")[0] in sys.stdlib_module_names
+    return not is_standard and not str(getattr(module, "__file__", "")).startswith(_LIBRARIES)
 
 
 def _unwrapped(member: Any) -> Any:

@@ -2,7 +2,7 @@
 
 A replay runs no Python, so each step first asks the trace's guards whether the forward pass would
 still do the same. The update stage does run, but only to give its orders: the graph holds the
-kernels, and reads the rates from tensors.
+kernels, and reads the rates from tensors. A step has the same bits with the graph as without it.
 """
 
 from collections.abc import Callable, Sequence
@@ -20,39 +20,29 @@ from trainer.engine.norms import clip
 from trainer.engine.seeding import random_state_kept
 from trainer.engine.tally import Tally
 from trainer.speed import fused
+from trainer.speed.capturing import capture
 from trainer.speed.comparing import check_same
+from trainer.speed.copying import copy_of, restore, snapshot, tensors_in
 from trainer.speed.notes import Notes
 from trainer.speed.tracing import LeftOutError, Trace, left_out_on_failure
 
-#: A norm to clip to, or an optimizer to step.
-Order = float | Optimizer
+#: A norm to clip to, or an optimizer to step with the rate of each of its groups.
+Order = float | tuple[Optimizer, list[float]]
 
 _MOST_CAPTURES = 3
-#: A graph keeps a step's memory to itself, and evaluation needs as much again.
-_LARGEST_MEMORY_SHARE = 0.45
-
-
-def capture(step: Callable[[], Any], device: torch.device) -> tuple[Callable[[], None], Any]:
-    """A function that does the step's work again, and the tensors that it then fills."""
-    size = torch.cuda.get_device_properties(device).total_memory
-    if torch.cuda.max_memory_allocated(device) > _LARGEST_MEMORY_SHARE * size:
-        raise LeftOutError("a step takes too much of the GPU's memory to keep it apart")
-    graph = torch.cuda.CUDAGraph()
-    # Loader and checkpoint threads may call CUDA meanwhile.
-    with torch.cuda.graph(graph, capture_error_mode="thread_local"):
-        outcome = step()
-    return graph.replay, outcome
+_UNTRACED = "it needs a traced forward pass"
 
 
 @dataclass
 class _Captured:
     facts: Any
     replay: Callable[[], None]
-    #: What it reads and writes.
+    #: What it reads and writes. `held` is only kept, so that nothing else gets those addresses.
     batches: list[Tensor]
     rates: list[Tensor]
     outcome: Any
     gradients: list[Tensor | None]
+    held: Any
 
 
 class StepGraph:
@@ -60,52 +50,75 @@ class StepGraph:
         self, gradients: Gradients, device: torch.device, precision: str, notes: Notes
     ) -> None:
         self._gradients, self._device, self._precision = gradients, device, precision
-        self._notes, self._captures = notes, 0
+        self._notes, self._captures, self._largest_total = notes, 0, 0
+        self._is_warm = self._is_left_out = False
         self._captured: _Captured | None = None
-        self._addresses: list[int] = []
+        #: What the pass reads besides the batch.
+        self._inputs: list[Tensor] = []
+        notes.note("cuda_graph", False, _UNTRACED)
 
     @staticmethod
     def runs_on(device: torch.device) -> bool:
         return device.type == "cuda"
 
     def admits(self, trace: Trace | None, share: Share) -> bool:
-        if trace is None or self._captures > _MOST_CAPTURES:
-            self._captured = None
+        self._largest_total = max(self._largest_total, share.total)
+        if trace is None and self._captured is not None:
+            self._leave_out(_UNTRACED)
+        # An epoch's short last step would need a graph of its own.
+        if trace is None or self._is_left_out or share.total < self._largest_total:
             return False
         if not all(self._gradients.call(trace.admits, batch) for batch in share.batches):
             return False
-        own = {id(each) for each in tree_leaves(share.batches[-1])}
-        self._addresses = [each.data_ptr() for each in trace.inputs if id(each) not in own]
-        return True
+        parameters = self._gradients.parameters
+        if any(each._backward_hooks or each._post_accumulate_grad_hooks for each in parameters):
+            self._leave_out("a weight has a gradient hook")
+            return False
+        own = set(map(id, tree_leaves(share.batches[-1])))
+        self._inputs = [each for each in trace.inputs if id(each) not in own]
+        # One plain step with the trace makes all the optimizer's state that a graph will need.
+        was_warm, self._is_warm = self._is_warm, True
+        return was_warm
 
-    def run(self, trace: Trace, share: Share, orders: Sequence[Order], step: int) -> Tally:
-        """Take the step that `admits` has just admitted."""
-        optimizers = [each for each in orders if isinstance(each, Optimizer)]
-        rates = [group["lr"] for each in optimizers for group in each.param_groups]
-        state = [t for o in optimizers for each in o.state.values() for t in each.values()]
+    def run(
+        self, trace: Trace, share: Share, orders: Sequence[Order], step: int, is_watched: bool
+    ) -> Tally:
+        """Take the step that was just admitted. `is_watched`: other code may keep a gradient."""
+        steps, parameters = [o for o in orders if isinstance(o, tuple)], self._gradients.parameters
+        rates = [rate for _, own in steps for rate in own]
+        state = (t for o, _ in steps for each in o.state.values() for t in each.values())
+        held = [*parameters, *self._inputs, *(t for t in state if t is not None)]
         facts = (
-            [(id(o), fused.options_of(o)) if isinstance(o, Optimizer) else o for o in orders],
-            [*share.sizes, *self._addresses, *(each.data_ptr() for each in state)],
+            [(id(o[0]), fused.options_of(o[0])) if isinstance(o, tuple) else o for o in orders],
+            [*share.sizes, *(each.data_ptr() for each in held)],
         )
         if self._captured is None or self._captured.facts != facts:
-            self._capture(facts, trace, share, orders, rates, state)
+            self._captured, self._captures = None, self._captures + 1
+            try:
+                with left_out_on_failure("it failed"):
+                    self._capture(facts, trace, share, orders, rates, held)
+            except LeftOutError as reason:
+                self._leave_out(str(reason))
         if (captured := self._captured) is None:
             return self._gradients.conclude(step, *self._step(trace, share, orders, rates))[0]
-        torch._foreach_copy_(captured.batches, _tensors(share.batches))
+        torch._foreach_copy_(captured.batches, tensors_in(share.batches))
         for tensor, rate in zip(captured.rates, rates, strict=True):
             tensor.fill_(rate)
         captured.replay()
-        for parameter, gradient in zip(self._gradients.parameters, captured.gradients, strict=True):
+        gradients = _copies(captured.gradients) if is_watched else captured.gradients
+        for parameter, gradient in zip(parameters, gradients, strict=True):
             parameter.grad = gradient
         # They are judged some steps later, when a replay has overwritten them.
         tally, *numbers = captured.outcome
-        return self._gradients.conclude(step, tally, *tree_map_only(Tensor, _copy, numbers))[0]
+        return self._gradients.conclude(step, tally, *tree_map_only(Tensor, torch.clone, numbers))[
+            0
+        ]
 
     def _step(self, trace: Trace, share: Share, orders: Sequence[Order], rates: Any) -> Any:
         outcome, rates = self._gradients.attempt(trace, share, None, 1.0), iter(rates)
         for order in orders:
-            if isinstance(order, Optimizer):
-                fused.launch(order, [next(rates) for _ in order.param_groups])
+            if isinstance(order, tuple):
+                fused.launch(order[0], [next(rates) for _ in order[1]])
             else:
                 clip(self._gradients.parameters, outcome[-1], order)
         return outcome
@@ -117,56 +130,54 @@ class StepGraph:
         share: Share,
         orders: Sequence[Order],
         rates: list[float],
-        state: list[Tensor],
+        held: list[Tensor],
     ) -> None:
         """It is kept only if a replay changes the weights as the same step does without it."""
-        self._captured, self._captures = None, self._captures + 1
+        self._check_capturable(trace, share)
         parameters = self._gradients.parameters
-        changing = list(dict.fromkeys([*parameters, *trace.inputs, *state]))
-        before = [_copy(each) for each in changing]
-        own = replace(share, batches=tree_map_only(Tensor, _copy, share.batches))
-        tensors = [torch.tensor(r, dtype=torch.float32, device=self._device) for r in rates]
+        own = replace(share, batches=[copy_of(batch) for batch in share.batches])
+        saved, dtype = snapshot([*held, *tensors_in(own.batches)]), fused.rate_type(self._device)
+        tensors = [torch.tensor(rate, dtype=dtype, device=self._device) for rate in rates]
 
-        @torch.no_grad()
-        def undone() -> list[Any]:
-            """The gradients and the change in the weights, once all is as it was before."""
-            moved = torch.cat([(p - b).flatten() for p, b in zip(parameters, before, strict=False)])
-            torch._foreach_copy_([each.detach() for each in changing], before)
-            torch._foreach_copy_(_tensors(own.batches), _tensors(share.batches))
-            return [[None if p.grad is None else _copy(p.grad) for p in parameters], [moved]]
+        def undone(work: Callable[[], Any]) -> tuple[Any, list[Any], list[Tensor]]:
+            """What it gave, the gradients and the change in the weights."""
+            try:
+                with random_state_kept(self._device):
+                    given = work()
+                moved = [(p.detach() - b).flatten() for p, b in saved[: len(parameters)]]
+                return given, _copies([each.grad for each in parameters]), [torch.cat(moved)]
+            finally:
+                restore(saved)
 
-        try:
-            if self._captures > _MOST_CAPTURES:
-                raise LeftOutError("the step's tensors or the optimizer's options keep changing")
-            with left_out_on_failure("it failed"):
-                with random_state_kept(self._device):
-                    self._step(trace, own, orders, rates)
-                expected = undone()
-                with random_state_kept(self._device):
-                    replay, outcome = capture(
-                        lambda: self._step(trace, own, orders, tensors), self._device
-                    )
-                undone()
-                with random_state_kept(self._device):
-                    replay()
-                gradients, moved = undone()
-            check_same("gradient", gradients, expected[0], self._precision, are_one_vector=True)
-            # Adam turns the rounding of a gradient that should be 0 into a whole step.
-            check_same("step", moved, expected[1], "bf16")
-        except LeftOutError as reason:
-            undone()
-            self._captures = _MOST_CAPTURES + 1
-            self._notes.note("cuda_graph", False, str(reason))
-            return
-        held = [each.grad for each in parameters]
-        self._captured = _Captured(facts, replay, _tensors(own.batches), tensors, outcome, held)
+        _, *expected = undone(lambda: self._step(trace, own, orders, rates))
+        replay, outcome = undone(
+            lambda: capture(lambda: self._step(trace, own, orders, tensors), self._device)
+        )[0]
+        _, gradients, moved = undone(replay)
+        check_same("gradient", gradients, expected[0], self._precision)
+        check_same("step", moved, expected[1], self._precision)
+        filled, storages = [p.grad for p in parameters], [t.untyped_storage() for t in held]
+        batches = tensors_in(own.batches)
+        torch._foreach_copy_(batches, tensors_in(share.batches))  # It may refuse their layout.
+        self._captured = _Captured(facts, replay, batches, tensors, outcome, filled, storages)
         what = "whole step" if orders else "gradients; the update is run as it was written"
         self._notes.note("cuda_graph", True, f"it holds the {what}")
 
+    def _check_capturable(self, trace: Trace, share: Share) -> None:
+        if self._captures > _MOST_CAPTURES:
+            raise LeftOutError("the step's tensors or the optimizer's options keep changing")
+        leaves = tree_leaves(share.batches)
+        if not all(isinstance(each, Tensor | int | float | str | None) for each in leaves):
+            raise LeftOutError("a batch holds an object, whose tensors can't be replaced")
+        values = tensors_in([node.meta.get("example_value") for node in trace.nodes()])
+        if not all(self.runs_on(each.device) for each in (*values, *trace.inputs)):
+            raise LeftOutError("part of the forward pass is on the CPU, which a replay would skip")
 
-def _tensors(batches: Any) -> list[Tensor]:
-    return [each for each in tree_leaves(batches) if isinstance(each, Tensor)]
+    def _leave_out(self, reason: str) -> None:
+        self._captured, self._is_left_out = None, True
+        self._notes.note("cuda_graph", False, reason)
 
 
-def _copy(tensor: Tensor) -> Tensor:
-    return tensor.detach().clone()
+def _copies(gradients: list[Tensor | None]) -> list[Tensor | None]:
+    copies = iter(torch._foreach_mul([each for each in gradients if each is not None], 1))
+    return [each if each is None else next(copies) for each in gradients]

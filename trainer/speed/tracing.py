@@ -7,6 +7,7 @@ a tensor's value, and gives guards: checks that all else that the code read is s
 import copy
 import hashlib
 import logging
+import re
 import types
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -15,13 +16,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import GraphModule
-from torch.utils import _pytree as pytree
+from torch.fx import GraphModule, Node
 
 Program = Callable[..., Any]
 
 #: What a trace gives for a call that its guards don't admit.
 MISS = object()
+#: Ranks make different numbers of trial passes, so a pass that talks would hang them.
+_COLLECTIVE = re.compile(r"c10d|torch\.distributed")
 
 
 class LeftOutError(Exception):
@@ -58,8 +60,10 @@ class Trace:
             raise LeftOutError("the forward pass gave no graph")
         if any("._at.step=" in each for each in self._read):
             raise LeftOutError("the forward pass reads self.step")
+        if any(_COLLECTIVE.search(_name_of(node)) for node in self.nodes()):
+            raise LeftOutError("the ranks talk during the forward pass")
         self._guarded = torch._dynamo.run(own)  # Never traces again.
-        shapes = [(*_outline(each), each.stride(), each.requires_grad) for each in self.inputs]
+        shapes = [(t.dtype, t.shape, t.stride(), t.requires_grad) for t in self.inputs]
         facts = repr((self.graph.code, shapes, sorted(self._read)))
         #: The same in another process if, and only if, these guards would still hold there.
         self.digest = hashlib.sha256(facts.encode()).hexdigest()
@@ -76,6 +80,11 @@ class Trace:
         finally:
             self.program = program
         return False
+
+    def nodes(self) -> list[Node]:
+        """With those of inner graphs, such as an autograd function's."""
+        graphs = (each for each in self.graph.modules() if isinstance(each, GraphModule))
+        return [node for each in graphs for node in each.graph.nodes]
 
     def copy_of_graph(self) -> GraphModule:
         return GraphModule(self.graph, copy.deepcopy(self.graph.graph))
@@ -103,15 +112,15 @@ class Trace:
         return [True] * len(guards)
 
 
-def signature(batch: Any) -> str:
-    """Batches of one signature can share a trace, unless the forward pass reads their numbers."""
-    leaves, structure = pytree.tree_flatten(batch)
-    outlines = [_outline(each) if isinstance(each, Tensor) else type(each) for each in leaves]
-    return f"{structure.num_nodes}{outlines}"
+def cause_of(error: Exception) -> str:
+    cause = str(error).strip().partition("\n")[0][:200] or type(error).__name__
+    if "side effects happened" in cause:
+        cause = f"it changes Python objects, {str(error).partition('check: ')[2][:120]}"
+    return cause.splitlines()[0]
 
 
-def _outline(tensor: Tensor) -> tuple[Any, ...]:
-    return tensor.dtype, tuple(tensor.shape)
+def _name_of(node: Node) -> str:
+    return f"{getattr(node.target, '__module__', '')} {node.target}"
 
 
 @contextmanager
@@ -125,9 +134,6 @@ def left_out_on_failure(what: str) -> Iterator[None]:
     except LeftOutError:
         raise
     except Exception as error:
-        cause = str(error).strip().partition("\n")[0][:200] or type(error).__name__
-        if "side effects happened" in cause:
-            cause = f"it changes Python objects, {str(error).partition('check: ')[2][:120]}"
-        raise LeftOutError(f"{what}: {cause.splitlines()[0]}") from error
+        raise LeftOutError(f"{what}: {cause_of(error)}") from error
     finally:
         logging.disable(disabled)

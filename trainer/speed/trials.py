@@ -4,10 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from trainer.opts.settings import Rewrite
+from trainer.speed._nodes import has_dropout
 from trainer.speed.comparing import Comparison
 from trainer.speed.programs import applies, make_program
-from trainer.speed.rewrites import REWRITES, has_dropout, rivals
-from trainer.speed.tracing import LeftOutError, Program, Trace
+from trainer.speed.rewrites import REWRITES, rivals
+from trainer.speed.tracing import LeftOutError, Program, Trace, left_out_on_failure
 
 #: A candidate must be this much faster, so that noise doesn't choose.
 _LEAST_GAIN = 0.01
@@ -17,10 +19,10 @@ _TRACING_SAVES, _COMPILING_SAVES = 0.15, 0.15
 
 @dataclass(frozen=True)
 class Candidate:
-    rewrites: tuple[str, ...] = ()
+    rewrites: tuple[Rewrite, ...] = ()
     compiles: bool = False
 
-    def including(self, rewrite: str) -> "Candidate":
+    def including(self, rewrite: Any) -> "Candidate":
         kept = (each for each in self.rewrites if each not in rivals(rewrite))
         return Candidate((*kept, rewrite), self.compiles)
 
@@ -53,6 +55,7 @@ class Trials:
     reasons: dict[str, str]
     _programs: dict[Candidate, Program] = field(default_factory=dict)
 
+    @left_out_on_failure("it failed")
     def checked(self, candidate: Candidate) -> Program:
         """Raises unless its outputs, gradients and buffers are the eager pass's, to rounding."""
         if candidate not in self._programs:
@@ -60,7 +63,7 @@ class Trials:
             program = compared = self._made(candidate)
             expected = None
             if has_dropout(self.trace.graph.graph) and not is_plain:
-                # The plain graph draws the eager pass's own masks, and was checked with them.
+                self.checked(Candidate())  # It draws the eager pass's own masks.
                 compared, expected = (self._made(each, False) for each in (candidate, Candidate()))
                 compare.outcome(program)
             compare.check(compare.outcome(compared), compare.outcome(expected))
@@ -70,7 +73,8 @@ class Trials:
     def soundest(self, wanted: Candidate) -> Candidate:
         """As much of a plan that the opts give as passes the check."""
         self.checked(best := Candidate())
-        for name in (*wanted.rewrites, *["compile"] * wanted.compiles):
+        in_order = (each for each in REWRITES if each in wanted.rewrites)
+        for name in (*in_order, *["compile"] * wanted.compiles):
             try:
                 candidate = self._with(best, name)
                 self.checked(candidate)
@@ -83,7 +87,7 @@ class Trials:
         """None if the eager pass is. `obstacle` is a reason not to compile."""
         self.checked(best := Candidate())
         for name in (*REWRITES, "compile"):
-            if name != "compile" and not applies(name, self.trace):
+            if name != "compile" and not applies(name, self.trace, best.rewrites):
                 continue
             try:
                 if name == "compile":
@@ -96,6 +100,7 @@ class Trials:
                 self.reasons[name] = str(reason)
         return self._faster("trace", best, None)
 
+    @left_out_on_failure("it failed")
     def _faster(self, name: str, candidate: Candidate, rival: Candidate | None) -> Candidate | None:
         programs = {
             "own": self.checked(candidate),
@@ -108,7 +113,7 @@ class Trials:
     def _with(self, candidate: Candidate, name: str) -> Candidate:
         if name == "compile":
             return Candidate(candidate.rewrites, True)
-        if not applies(name, self.trace):
+        if not applies(name, self.trace, candidate.rewrites):
             raise LeftOutError("it has nothing to act on")
         return candidate.including(name)
 

@@ -69,10 +69,16 @@ class _Profiler:
         self._counter = self._counting.enter_context(
             FlopCounterMode(None, display=False, custom_mapping=_cpu_attention())
         )
+        end_step = trainer._tuner.end_step
+
+        def uncounted(step: int) -> None:
+            self._counting.close()  # A pass can't be traced under the counter.
+            end_step(step)
+
+        trainer._tuner.end_step = uncounted
         self._ended, self._waited = self._now(), 0.0
 
     def on_step(self, trainer: Any) -> None:
-        self._counting.close()
         self._operations = self._operations or self._counter.get_total_flops()
         whole, waited = self._now() - self._ended, trainer.effort.seconds_waiting_for_data
         row, self._spent = {**self._spent, "data": waited - self._waited}, {}
@@ -126,7 +132,10 @@ class _Profiler:
         return 2 * size**3 / min(times)
 
     def _now(self) -> float:
-        if self._trainer.device.type == "cuda" and not torch.cuda.is_current_stream_capturing():
+        # Not within a graph's capture, nor its warm-up, which takes any wait for a fault.
+        if self._trainer.device.type == "cuda" and not (
+            torch.cuda.is_current_stream_capturing() or torch.cuda.get_sync_debug_mode()
+        ):
             torch.cuda.synchronize()
         return time.perf_counter()
 
