@@ -1,9 +1,9 @@
 # A small convolutional network on Fashion-MNIST. For a local copy: input.folder=FOLDER
 input:
-  input_name_py: idx_images/fashion_mnist
+  input_name_py: {name: idx_images/fashion_mnist, flip: true}
 model:
-  model_name_py: {name: convnet, channels: [32, 64], dropout: 0.1}
+  model_name_py: {name: convnet, stem: 24, channels: [48, 64, 56], pooled: 1, dropout: 0.2}
   forward_pass_py: classification
-  optimizer_py: {name: adamw/no_decay, lr: 3e-3, weight_decay: 0.05}
-  parameter_update_py: {name: standard, schedule: cosine, warmup: 0.05}
-epoch_iter: {num_epochs: 5, global_batch_size: 128}
+  optimizer_py: {name: hybrid_muon_adamw/no_decay, lr: 2e-2, weight_decay: 0.05}
+  parameter_update_py: {name: standard, schedule: {name: wsd, decay: 0.7}, warmup: 0.03}
+epoch_iter: {num_epochs: 7, global_batch_size: 256}

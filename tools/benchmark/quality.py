@@ -69,9 +69,9 @@ def fashion_mnist(scratch, images=None, **_):
         runs.append(by_recipe("fashion_mnist", scratch / str(seed), *data, f"seed={seed}"))
     times, shares = [each[0] for each in runs], [each[1]["test_accuracy"] for each in runs]
     return (
-        f"{statistics.mean(shares):.2%} ({min(shares):.2%}-{max(shares):.2%}) in {spread(times)} s, "
-        f"against {scores['accuracy']:.2%} in {peer:.0f} s: {peer / statistics.median(times):.2f} "
-        "times as fast"
+        f"{statistics.mean(shares):.2%} ({min(shares):.2%}-{max(shares):.2%}) in {spread(times)} "
+        f"s, against {scores['accuracy']:.2%} in {peer:.0f} s: "
+        f"{peer / statistics.median(times):.2f} times as fast"
     )
 
 
