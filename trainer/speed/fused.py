@@ -98,17 +98,18 @@ def _step(optimizer: Optimizer, closure: Any = None) -> Any:
 
 
 def _fits(optimizer: Optimizer) -> bool:
-    for group in optimizer.param_groups:
-        weights = [each for each in group["params"] if each.grad is not None]
-        is_marked = group["fused"] is not None if type(optimizer) is SGD else group["fused"]
-        if not is_marked or isinstance(group["lr"], Tensor):
-            return False  # It was added or changed since.
-        if any(each.grad.is_sparse for each in weights):
-            return False
-        # Fused SGD takes no mix of parameters with and without momentum.
-        if group.get("momentum") and len({bool(optimizer.state.get(p)) for p in weights}) > 1:
-            return False
-    return True
+    return all(_group_fits(optimizer, group) for group in optimizer.param_groups)
+
+
+def _group_fits(optimizer: Optimizer, group: dict[str, Any]) -> bool:
+    is_marked = group["fused"] is not None if type(optimizer) is SGD else group["fused"]
+    if not is_marked or isinstance(group["lr"], Tensor):
+        return False  # It was added or changed since.
+    weights = [each for each in group["params"] if each.grad is not None]
+    if any(each.grad.is_sparse for each in weights):
+        return False
+    # Fused SGD takes no mix of parameters with and without momentum.
+    return not group.get("momentum") or len({bool(optimizer.state.get(p)) for p in weights}) < 2
 
 
 def _step_adam(
@@ -160,6 +161,5 @@ def _prepare(optimizer: Optimizer, positions: list[int]) -> None:
             # A stage put it there. The CPU's kernels would read it in the wrong order.
             parameter.grad = gradient.contiguous()
     if type(optimizer) is SGD:
-        fits = _fits(optimizer)
         for group in groups:
-            group["fused"] = fits
+            group["fused"] = _group_fits(optimizer, group)
