@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from trainer.studies.scoring import evaluate_run
     from trainer.studies.sweeps.folder import Trial
     from trainer.studies.sweeps.sweeping import sweep
+    from trainer.studies.verify import verify_opts
 
 __all__ = [
     "MODULE_MAPS",
@@ -99,6 +100,7 @@ __all__ = [
     "register_builtin_optimizers",
     "register_optimizer",
     "registry",
+    "verify_opts",
     "sweep",
 ]
 
@@ -131,6 +133,7 @@ _HOMES = (
     "studies.predicting",
     "studies.exporting",
     "studies.profiling",
+    "studies.verify",
     "studies.sweeps.sweeping",
 )
 

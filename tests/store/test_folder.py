@@ -51,6 +51,7 @@ def test_a_finished_folder_holds_the_documented_files():
     make_project(output={"gen_output_py": "report"})
     train()
     names = {"opts.json", "run.json", "metrics.jsonl", "result.json", "model.safetensors"}
+    names |= {"timing.jsonl"}
     assert set(os.listdir(RUN)) - {".lock"} == names | {"checkpoints", "report.html", "speed.json"}
 
 

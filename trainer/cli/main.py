@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from trainer.cli import authoring, profiling, reporting, sweeping, tokenizing, using
+from trainer.cli import authoring, profiling, reporting, sweeping, tokenizing, using, verifying
 from trainer.cli.arguments import takes_maps, takes_opts
 from trainer.errors import ChangedRunError, ModmapError, RunStopped
 
@@ -42,6 +42,7 @@ main.add_command(authoring.new)
 main.add_command(authoring.schema)
 main.add_command(reporting.compare)
 main.add_command(profiling.profile)
+main.add_command(verifying.verify)
 main.add_command(sweeping.sweep)
 main.add_command(tokenizing.tokenize)
 

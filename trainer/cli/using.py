@@ -47,7 +47,8 @@ def predict(
     modmap predict runs/sft "What is a module map?" --plain
     """
     from trainer.cli.display import show_log
-    from trainer.studies.predicting import as_csv, predict_run
+    from trainer.studies.csv_text import as_csv
+    from trainer.studies.predicting import predict_run
 
     show_log()
     columns = predict_run(run, source, overrides, length=length, temperature=temperature)

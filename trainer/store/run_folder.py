@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from trainer.errors import ChangedRunError, RunFolderError
 from trainer.opts.defaults import with_new_defaults
 from trainer.opts.settings import DEFAULT_GLOBAL_BATCH_SIZE
-from trainer.store import metric_log, weights
+from trainer.store import metric_log, timing, weights
 from trainer.store.changes import changed_length, changed_opts, changed_sources, is_shorter
 from trainer.store.checkpoint import list_checkpoints
 from trainer.store.files import PARTIAL, checksum, free_name, strict_json, write_json
@@ -148,7 +148,7 @@ class RunFolder:
                 for name in ("checkpoints", PARTIAL):
                     shutil.rmtree(self.path / name, ignore_errors=True)
                 # The record goes after the others, which without it would look like a stranger's.
-                for name in (metric_log.NAME, OPTS, SPEED, RECORD, _LOCK):
+                for name in (metric_log.NAME, timing.NAME, OPTS, SPEED, RECORD, _LOCK):
                     (self.path / name).unlink(missing_ok=True)
                 with suppress(OSError):  # A mount point, or a link to a folder.
                     self.path.rmdir()
@@ -249,7 +249,7 @@ class RunFolder:
         log, shelf = self.path / metric_log.NAME, self.path / "checkpoints"
         has_rows = log.exists() and log.stat().st_size > 0
         has_checkpoints = shelf.exists() and any(shelf.iterdir())
-        others = self._names() - {RECORD, OPTS, SPEED, log.name, shelf.name}
+        others = self._names() - {RECORD, OPTS, SPEED, timing.NAME, log.name, shelf.name}
         return has_rows or has_checkpoints or bool(others)
 
 

@@ -1,9 +1,7 @@
 """Gives a saved run's predictions for new inputs."""
 
-import csv
-import io
 import os
-import re
+import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,11 +9,6 @@ from trainer.assembly.contracts import has_own
 from trainer.assembly.saved_run import FOR_USE, Folder, reopen
 from trainer.base import BaseTrainer
 from trainer.errors import OptsError, TrainingError
-
-#: How a cell begins that a spreadsheet would run, unless it is just a number. Some run
-#: the full-width signs too.
-_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
-_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
 
 
 def predict_run(
@@ -39,26 +32,15 @@ def predict_run(
             f"the input {name} can't read new inputs: give it make_predictions(self, source) or "
             "continue_text(self, prompt, length, temperature), or use load_run(folder).model"
         )
+    if writes and os.path.splitext(source)[1] and os.path.isfile(source):
+        raise OptsError(
+            f"{source} is a file, and this run takes a prompt. For the text in it, give "
+            f'"$(cat {shlex.quote(source)})".'
+        )
     with trainer._in_use(), trainer.evaluating():
         if writes:
             return {"prediction": [trainer.continue_text(source, length, temperature)]}
         return _checked(trainer.make_predictions(source))
-
-
-def as_csv(columns: Mapping[str, Sequence[Any]]) -> str:
-    text = io.StringIO()
-    rows = [columns, *zip(*columns.values(), strict=True)]
-    # With "\r\n" as the terminator, the writer quotes a cell that holds either character.
-    for row in rows:
-        csv.writer(text).writerow(map(_inert, row))
-        text.truncate(text.seek(text.tell() - 2))
-        text.write("\n")
-    return text.getvalue()
-
-
-def _inert(cell: Any) -> Any:
-    is_live = isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell)
-    return f"'{cell}" if is_live else cell
 
 
 def _checked(returned: Any) -> dict[str, list[Any]]:

@@ -1,0 +1,32 @@
+"""The commands that show what runs did."""
+
+import json
+import sys
+
+import click
+
+
+@click.command()
+@click.argument("folders", nargs=-1, required=True, metavar="FOLDER...")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, with every run.")
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+def compare(folders: tuple[str, ...], as_json: bool, as_csv: bool) -> None:
+    """Compare runs: the opts that differ, and each metric over the seeds.
+
+    A FOLDER is a run, a sweep, or any folder with runs below it.
+    """
+    from trainer.cli.comparison_display import show_comparison
+    from trainer.cli.display import show_log
+    from trainer.studies.comparing import compare_runs
+    from trainer.studies.comparison_tables import comparison_csv
+
+    if as_json and as_csv:
+        raise click.UsageError("give only one of --json and --csv")
+    show_log()
+    comparison = compare_runs(folders)
+    if as_json:
+        print(json.dumps(comparison.as_dict(), indent=2))
+    elif as_csv:
+        sys.stdout.buffer.write(comparison_csv(comparison).encode(errors="replace"))
+    else:
+        show_comparison(comparison)
