@@ -41,7 +41,9 @@ if TYPE_CHECKING:
     from trainer.opts.settings import TRAINER_KEY
     from trainer.store.metric_log import read_metrics
     from trainer.studies.comparing import compare_runs
+    from trainer.studies.examining import examine
     from trainer.studies.exporting import export_run
+    from trainer.studies.pages.report import draw_report
     from trainer.studies.predicting import predict_run
     from trainer.studies.profiling import profile_opts
     from trainer.studies.scoring import evaluate_run
@@ -78,7 +80,9 @@ __all__ = [
     "as_meter",
     "compare_runs",
     "constructTrainerClass",
+    "draw_report",
     "evaluate_run",
+    "examine",
     "export_run",
     "getClassFromModule",
     "getModule",
@@ -112,6 +116,8 @@ _HOMES = (
     "opts.settings",
     "opts.component",
     "studies.comparing",
+    "studies.pages.report",
+    "studies.examining",
     "engine.progress",
     "engine.seeding",
     "engine.batches",

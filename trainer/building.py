@@ -164,9 +164,9 @@ class Building(Pieces):
 
     def _resume(self, folder: RunFolder, claim: Claim) -> None:
         """Load the newest checkpoint, if there is one, and open the log where it left off."""
-        mark = self._saving.resume()
+        mark, sources = self._saving.resume(), self._experiment.source_checksums
         start = setting_up.describe_start(
-            self, self._settings, self.step, self._total_steps, self._precision, self._plan
+            self, self._settings, self.step, self._total_steps, self._precision, self._plan, sources
         )
         self._ranks.from_first(lambda: folder.begin(claim, start))
         log = None

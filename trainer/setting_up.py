@@ -3,7 +3,7 @@
 import logging
 import platform
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
@@ -28,6 +28,7 @@ from trainer.opts.settings import DistributedSettings, Settings, SpeedPlan
 from trainer.speed.notes import Notes
 from trainer.speed.plan import source_for
 from trainer.stages import Stages
+from trainer.store.provenance import git_state, versions
 from trainer.store.record import RECORD
 from trainer.store.run_folder import Claim, Request, RunFolder
 
@@ -172,6 +173,11 @@ def warn_if_in_eval_mode(model: nn.Module) -> None:
         _log.warning("init_model left the whole model in eval mode, and it will be trained so.")
 
 
+def count_parameters(model: nn.Module) -> int:
+    """A lazy layer has no size until its first batch."""
+    return sum(p.numel() for p in model.parameters() if not nn.parameter.is_lazy(p))
+
+
 def describe_start(
     stages: Stages,
     settings: Settings,
@@ -179,6 +185,7 @@ def describe_start(
     total_steps: int | None,
     precision: str,
     plan: SpeedPlan,
+    sources: Iterable[str],
 ) -> dict[str, Any]:
     """An entry for the record's `starts`."""
     device = stages.device
@@ -201,4 +208,7 @@ def describe_start(
         "speed": asdict(plan),
         "python": platform.python_version(),
         "torch": str(torch.__version__),
+        "versions": versions(),
+        "git": git_state(sources) if stages.rank == 0 else None,
+        "parameters": count_parameters(stages.model),
     }

@@ -1,34 +1,28 @@
-"""Writes report.html, which needs no other file and no network."""
+"""Ends an output with report.html, which is never a reason for a finished run to fail."""
 
-import json
-from pathlib import Path
+import logging
 from typing import Any
 
-from trainer import BaseTrainer, read_metrics
+from module_maps.outputs._predictions import Predictions
+from module_maps.outputs._texts import Texts, can_write
+from trainer import BaseTrainer, draw_report, examine
 
 NAME = "report.html"
+
+_log = logging.getLogger("modmap")
 
 
 def with_report(trainer: BaseTrainer, result: dict[str, Any]) -> dict[str, Any]:
     """`result`, naming the report by its place in the run folder, which may be moved."""
+    spec = trainer.data_spec if isinstance(trainer.data_spec, dict) else {}
+    if not result.keys() & {"sample", "samples"}:
+        if can_write(spec):
+            examine(trainer, Texts(trainer, spec))
+        elif "num_classes" in spec or "vocab_size" not in spec:
+            examine(trainer, Predictions(trainer, spec))
     if trainer.rank == 0:
-        _write(trainer.folder, trainer.opts, result)
+        try:
+            draw_report(trainer.folder, result=result)
+        except Exception as error:
+            _log.warning("%s wasn't written (%s). Try modmap report.", NAME, error)
     return {**result, "report": NAME}
-
-
-def _write(folder: Path, opts: dict[str, Any], result: dict[str, Any]) -> None:
-    import jinja2  # Here, so that a run doesn't wait for these two before its first step.
-
-    from module_maps.outputs._curves import draw_curves
-
-    loader = jinja2.FileSystemLoader(Path(__file__).parent)
-    template = jinja2.Environment(loader=loader, autoescape=True).get_template("_page.html")
-    page = template.render(
-        name=folder.name,
-        result=result,
-        metrics={k: v for k, v in result["metrics"].items() if isinstance(v, int | float)},
-        curves=draw_curves(read_metrics(folder)),
-        starts=json.loads((folder / "run.json").read_bytes())["starts"],
-        opts=json.dumps(opts, indent=2, ensure_ascii=False),
-    )
-    (folder / NAME).write_text(page, encoding="utf-8", errors="replace")

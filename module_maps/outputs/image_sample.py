@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from module_maps.outputs._page import with_report
+from module_maps.outputs._pictures import png
 from trainer import BaseTrainer, OptsError
 
 NAME = "samples.png"
@@ -23,16 +24,14 @@ def assembleAllOutputs(self: BaseTrainer, *, count: PositiveInt = 64) -> dict[st
     with self.evaluating():
         images = self.call_model(model.generate, count)
     if self.rank == 0:
-        from matplotlib.image import imsave
-
-        imsave(self.folder / NAME, _tiled(images.float().cpu().clamp(0, 1)).numpy())
+        (self.folder / NAME).write_bytes(png(_tiled(images.float().cpu())))
     return with_report(self, {**BaseTrainer.assembleAllOutputs(self), "samples": NAME})
 
 
 def _tiled(images: Tensor) -> Tensor:
-    """One picture of (height, width, 3)."""
+    """One picture of (3, height, width)."""
     columns = math.ceil(math.sqrt(len(images)))
     coloured = images[:, :3] if images.shape[1] >= 3 else images[:, :1].expand(-1, 3, -1, -1)
     framed = functional.pad(coloured, (1, 1, 1, 1, 0, 0, 0, -len(images) % columns), value=1)
-    rows = framed.unflatten(0, (-1, columns)).permute(0, 3, 1, 4, 2)
-    return rows.flatten(2, 3).flatten(0, 1).contiguous()
+    rows = framed.unflatten(0, (-1, columns)).permute(2, 0, 3, 1, 4)
+    return rows.flatten(3, 4).flatten(1, 2)

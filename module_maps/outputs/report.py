@@ -1,4 +1,4 @@
-"""The summary, and report.html with the curves, the opts and where the run ran."""
+"""The summary, and report.html with the curves, the mistakes or samples, and how it was run."""
 
 from typing import Any
 

@@ -2,7 +2,7 @@ import copy
 
 import pytest
 import torch
-from matplotlib.image import imread
+from PIL import Image
 from safetensors.torch import load_file
 from torch.nn import functional
 
@@ -73,7 +73,7 @@ def test_two_optimizers_and_batch_norm_on_two_ranks_resume_exactly_mid_epoch():
 
 def test_samples_are_tiled_and_the_generator_loads():
     train(**GAN, output={"name": "image_sample", "count": 5})
-    assert imread("run/samples.png").shape[:2] == (2 * 10, 3 * 10)
+    assert Image.open("run/samples.png").size == (3 * 10, 2 * 10)
     assert load_run("run").model.generate(3).shape == (3, 1, 8, 8)
 
 

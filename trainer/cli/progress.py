@@ -7,9 +7,9 @@ from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
-from torch.nn.parameter import is_lazy
 
 from trainer.cli.display import format_metrics
+from trainer.setting_up import count_parameters
 
 _SECONDS_BETWEEN_LINES = 5
 
@@ -35,8 +35,7 @@ class ProgressDisplay:
             return
         self._total, self._first_step = trainer.planned_steps, trainer.step
         self._began, self._last_line = time.monotonic(), -float("inf")
-        # A lazy layer has no size until its first batch.
-        size = sum(p.numel() for p in trainer.model.parameters() if not is_lazy(p))
+        size = count_parameters(trainer.model)
         place = trainer.device.type + (f", {trainer.world_size} ranks" * (trainer.world_size > 1))
         print(f"Training {size:,} parameters on {place}, into {trainer.folder}", flush=True)
         if sys.stdout.isatty():

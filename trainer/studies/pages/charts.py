@@ -1,0 +1,117 @@
+"""Lays out charts for charts.html. Places are percentages, so text keeps its size at any width."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+Point = tuple[float, float]
+
+MOST_CHARTS = 24
+_MOST_DOTS = 24
+#: A loss that spans more than this factor would be a flat line on a linear axis.
+_LOG_SPAN = 50
+
+
+@dataclass
+class Line:
+    label: str
+    #: CSS classes, which give the colour.
+    style: str
+    #: In the order of x.
+    points: Sequence[Point]
+
+
+@dataclass
+class Axis:
+    place: Callable[[float], float]
+    ticks: list[tuple[float, str]]
+
+    @classmethod
+    def linear(cls, low: float, high: float, is_whole: bool = False) -> "Axis":
+        if high - low <= 1e-9 * abs(high) + 1e-300:
+            margin = 1 if is_whole else abs(high) / 10 + 1e-300 if high else 1
+            low, high = low - margin * (low != 0), high + margin
+        power = 10.0 ** math.floor(math.log10((high - low) / 5))
+        gap = next(power * n for n in (1, 2, 5, 10, 20) if (high - low) / (power * n) <= 5)
+        gap = max(gap, 1) if is_whole else gap
+        first, last = math.ceil(low / gap - 1e-9), math.floor(high / gap + 1e-9)
+        axis = cls(lambda value: round(100 * (value - low) / (high - low), 2), [])
+        axis.ticks = [(axis.place(n * gap), _tick(n * gap)) for n in range(first, last + 1)]
+        return axis
+
+    @classmethod
+    def around(cls, low: float, high: float) -> "Axis":
+        margin = (high - low) / 25
+        return cls.linear(max(0, low - margin) if low >= 0 else low - margin, high + margin)
+
+    @classmethod
+    def logarithmic(cls, low: float, high: float) -> "Axis":
+        bottom, top = math.log10(low) - 0.16, math.log10(high) + 0.16
+        powers = range(math.ceil(bottom), math.floor(top) + 1, math.ceil((top - bottom) / 6))
+        axis = cls(lambda value: round(100 * (math.log10(value) - bottom) / (top - bottom), 2), [])
+        axis.ticks = [(axis.place(10.0**power), _tick(10.0**power)) for power in powers]
+        return axis
+
+
+def line_chart(
+    title: str,
+    lines: Sequence[Line],
+    marks: Sequence[tuple[int, str]] = (),
+    *,
+    from_zero: bool = False,
+    stretches: int = 240,
+) -> dict[str, Any]:
+    """`marks` are steps, each with what happened there."""
+    values = [y for line in lines for _, y in line.points]
+    low, high = min(values), max(values)
+    is_log = "loss" in title or "perplexity" in title
+    is_log &= low > 1e-300 and high > _LOG_SPAN * low
+    y = Axis.logarithmic(low, high) if is_log else Axis.around(0 if from_zero else low, high)
+    last = max([1, *(line.points[-1][0] for line in lines), *(step for step, _ in marks)])
+    x = Axis.linear(0, last, is_whole=True)
+    return {
+        "title": title,
+        "is_log": is_log,
+        "x": x,
+        "y": y,
+        "x_label": "step",
+        "lines": [_drawn(line, x, y, stretches) for line in lines],
+        "marks": [(x.place(step), what, step) for step, what in marks],
+    }
+
+
+def scatter_chart(title: str, points: Sequence[Point]) -> dict[str, Any]:
+    """Of (true, predicted), on two equal axes, so that the diagonal is no error."""
+    values = [value for point in points for value in point]
+    axis = Axis.around(min(values), max(values))
+    cloud = "".join(f"M{axis.place(x):.1f} {axis.place(y):.1f}h.01" for x, y in points)
+    return {"title": title, "x": axis, "y": axis, "x_label": "true", "cloud": cloud}
+
+
+def _drawn(line: Line, x: Axis, y: Axis, stretches: int) -> dict[str, Any]:
+    """A long line is drawn as each stretch's mean, over a paler one through its extremes."""
+
+    def path(points: Sequence[Point]) -> str:
+        return "M" + " ".join(f"{x.place(a):.1f},{y.place(b):.1f}" for a, b in points)
+
+    points, count = line.points, len(line.points)
+    drawn: dict[str, Any] = {"label": line.label, "style": line.style}
+    if count <= stretches:
+        dots = [(x.place(a), y.place(b), a, b) for a, b in points if count <= _MOST_DOTS]
+        return {**drawn, "path": path(points), "dots": dots}
+    means, extremes = [], []
+    for n in range(stretches):
+        stretch = points[n * count // stretches : (n + 1) * count // stretches]
+        steps, values = zip(*stretch, strict=True)
+        means.append((sum(steps) / len(steps), sum(values) / len(values)))
+        places = {values.index(min(values)), values.index(max(values))}
+        extremes += [stretch[place] for place in sorted(places)]
+    return {**drawn, "path": path(means), "extremes": path(extremes), "dots": []}
+
+
+def _tick(value: float) -> str:
+    for size, letter in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if size <= abs(value) < 1000 * size and abs(value) >= 1e4:
+            return f"{value / size:.7g}{letter}"
+    return f"{value:.7g}".replace("e-0", "e-")

@@ -1,0 +1,36 @@
+"""A comparison as a page, with the runs' curves overlaid."""
+
+from pathlib import Path
+
+from trainer.studies.comparing import Comparison
+from trainer.studies.comparison_tables import opts_columns, result_columns
+from trainer.studies.logged_run import by_importance
+from trainer.studies.pages.charts import MOST_CHARTS, Line, line_chart
+from trainer.studies.pages.rendering import render, series_in, write_page
+
+#: As many as page.html has. Further settings have them again, dashed.
+_COLOURS = 10
+
+
+def draw_comparison(comparison: Comparison, file: Path) -> None:
+    styles = [
+        f"c{n % _COLOURS} {'dashed' * (n // _COLOURS % 2)}" for n in range(len(comparison.settings))
+    ]
+    lines: dict[str, list[Line]] = {}
+    for number, (setting, style) in enumerate(zip(comparison.settings, styles, strict=True), 1):
+        for run in setting.runs:
+            label = f"{number}: {run.folder.name}, {run.status}"
+            own = f"{style} n{number} {'' if run.status == 'finished' else 'dotted'}"
+            for name, points in series_in(run.rows()).items():
+                lines.setdefault(name, []).append(Line(label, own, points))
+    names = sorted(lines, key=by_importance)
+    page = render(
+        "comparison.html",
+        comparison=comparison,
+        styles=styles,
+        opts=opts_columns(comparison),
+        results=result_columns(comparison),
+        charts=[line_chart(name, lines[name], stretches=120) for name in names[:MOST_CHARTS]],
+        undrawn=len(names[MOST_CHARTS:]),
+    )
+    write_page(file, page)
