@@ -76,7 +76,7 @@ def _serve(connection: Connection, sweep: int) -> tuple[dict[str, Any], IO[bytes
                     for pid in trials:
                         os.kill(pid, signal.SIGTERM)
                     continue
-                error_file = tempfile.TemporaryFile()  # noqa: SIM115
+                error_file: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
                 if not (pid := os.fork()):
                     return order, error_file
                 trials[pid] = place, error_file

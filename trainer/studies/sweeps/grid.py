@@ -95,7 +95,7 @@ def checked_grid(grid: Mapping[str, Any], seeds: int | Sequence[int]) -> Grid:
 
 def _count(values: Any) -> int:
     is_list = isinstance(values, Sequence) and not isinstance(values, str | bytes)
-    return len(values) if is_list or getattr(values, "ndim", 0) else 0
+    return len(values) if is_list or getattr(values, "shape", None) else 0
 
 
 def _as_nodes(key: str, values: Any) -> list[Node]:

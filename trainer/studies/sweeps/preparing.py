@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
+import cloudpickle  # type: ignore[import-untyped]
 
 from trainer.assembly.graft import graft
 from trainer.assembly.jobs import by_import, pack_job

@@ -17,6 +17,8 @@ from trainer.studies.sweeps.grid import checked_grid
 from trainer.studies.sweeps.places import Needs, Places
 from trainer.studies.sweeps.server import serving
 
+_SLOW_TO_CHECK = 200
+
 _log = logging.getLogger("modmap")
 
 
@@ -49,6 +51,8 @@ def sweep(
         raise OptsError("output: should be a mapping, with the sweep's folder")
     folder = SweepFolder(DEFAULT.locate(path))
     plain_trials = [Needs()] * math.prod(map(len, axes.values()))
+    if len(plain_trials) >= _SLOW_TO_CHECK:
+        progress(f"Checking the opts of {len(plain_trials):,} trials")
     with (
         folder.claimed(),
         serving(Places.for_trials(plain_trials, jobs).threads(Needs())) as server,
