@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import click
+import commands
 import effects
 import images
 import language_models
@@ -96,6 +97,13 @@ def quality_(names, **data):
     usual = ["shakespeare_gpu"] if torch.cuda.is_available() else ["shakespeare", "fashion_mnist"]
     bound = {k: (title, partial(m, **data)) for k, (title, m) in quality.MEASUREMENTS.items()}
     print_measurements(bound, names or usual)
+
+
+@bench.command("commands")
+@click.argument("names", nargs=-1, type=click.Choice(list(commands.MEASUREMENTS)))
+def commands_(names):
+    """A sweep against its trials run one by one, and how long each command takes."""
+    print_measurements(commands.MEASUREMENTS, names)
 
 
 @bench.command("overhead")
