@@ -22,8 +22,6 @@ _IMPORTED_ONCE = (
     "trainer.cli.progress",
     "trainer.cli.rank",
     "jinja2",
-    "matplotlib.figure",
-    "matplotlib.backends.backend_svg",
 )
 _LONGEST_ERROR = 4000
 
