@@ -11,7 +11,8 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field, ValidationInfo
 
 from module_maps._extras import import_extra
-from trainer import BaseTrainer, DataError, ModmapError
+from module_maps._revisions import revision_for
+from trainer import BaseTrainer, DataError, ModmapError, OptsError
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
@@ -27,12 +28,11 @@ NameOrFolder = Annotated[str, Field(min_length=1), AfterValidator(_located)]
 
 def named_model(trainer: BaseTrainer | None) -> tuple[str, str | None] | None:
     """The `model_name` and `revision` of the model `hf`; None for another model."""
-    model = trainer and trainer.opts["model"]["model_name_py"]
-    if not isinstance(model, Mapping):
+    if trainer is None or not isinstance(model := trainer.opts["model"]["model_name_py"], Mapping):
         return None
     if model["name"].partition("/")[0] not in ("hf", "module_maps.models.hf"):
         return None
-    return model["model_name"], model.get("revision")
+    return model["model_name"], revision_for(trainer, model["model_name"], model.get("revision"))
 
 
 def is_from_transformers(model: Any) -> bool:
@@ -41,7 +41,23 @@ def is_from_transformers(model: Any) -> bool:
     return any(isinstance(model, getattr(sys.modules.get(k), v, ())) for k, v in homes.items())
 
 
-def load_tokenizer(name: str, revision: str | None = None) -> Any:
+def tokenizer_name(trainer: BaseTrainer, option: str | None) -> str:
+    if option is not None:
+        return option
+    if model := named_model(trainer):
+        return model[0]
+    raise OptsError("this model brings no tokenizer: add input.tokenizer=NAME")
+
+
+def hub_name(name: str) -> str | None:
+    """For data_spec, which a folder's path would change when the project moves."""
+    return None if os.path.isabs(name) else name
+
+
+def load_tokenizer(trainer: BaseTrainer | None, name: str) -> Any:
+    """At the model's revision, if it is the model's own."""
+    model = named_model(trainer)
+    revision = model[1] if model and model[0] == name else None
     tokenizer = load("AutoTokenizer", name, revision, "tokenizer")
     # Given a model's config alone, transformers makes a tokenizer that knows no words.
     if len(tokenizer) <= len(tokenizer.all_special_tokens) + 1:
@@ -51,12 +67,11 @@ def load_tokenizer(name: str, revision: str | None = None) -> Any:
 
 def load_tokenizer_of(trainer: BaseTrainer) -> Any:
     """That of a saved run. Paths in the opts follow a project that moves; data_spec's don't."""
-    data, model = trainer.opts["input"]["input_name_py"], named_model(trainer)
-    name = data.get("tokenizer", trainer.data_spec["tokenizer"])
-    is_gone = "tokenizer" not in data and os.path.isabs(name) and not os.path.isdir(name)
-    if model and (name in (None, model[0]) or is_gone):
-        return load_tokenizer(*model)
-    return load_tokenizer(name or trainer.data_spec["tokenizer"])
+    saved = trainer.data_spec["tokenizer"]
+    if saved and os.path.isabs(saved) and not os.path.isdir(saved) and named_model(trainer):
+        saved = None
+    option = trainer.opts["input"]["input_name_py"].get("tokenizer")
+    return load_tokenizer(trainer, tokenizer_name(trainer, option or saved))
 
 
 def load_config(name: str, revision: str | None = None) -> Any:

@@ -1,6 +1,5 @@
 """Has a language model write, a token at a time."""
 
-import functools
 from typing import Any
 
 import torch
@@ -15,12 +14,8 @@ def written_ids(
     spec, ids = trainer.data_spec, torch.tensor([opening], device=trainer.device)
     count = spec.get("vocab_size") or len(spec["vocabulary"])
     with trainer.evaluating():
-        model: Any = trainer.model
-        if hasattr(model, "main_input_name"):  # A transformers model can keep what it has read.
-            model = functools.partial(model, use_cache=True)
-        call, seen = model, ids[:, -spec["context"] :]
         for _ in range(length):
-            returned = trainer.call_model(call, seen)
+            returned = trainer.call_model(trainer.model, ids[:, -spec["context"] :])
             # A model may pad its vocabulary.
             scores = getattr(returned, "logits", returned)[:, -1, :count].float()
             if temperature:
@@ -29,10 +24,7 @@ def written_ids(
                 chosen = scores.argmax(1, keepdim=True)
             if end is not None and chosen.item() == end:
                 break
-            ids, cache = torch.cat([ids, chosen], 1), getattr(returned, "past_key_values", None)
-            call, seen = model, ids[:, -spec["context"] :]
-            if cache is not None and ids.shape[1] <= spec["context"]:
-                call, seen = functools.partial(model, past_key_values=cache), chosen
+            ids = torch.cat([ids, chosen], 1)
     return ids[0, len(opening) :].tolist()
 
 

@@ -2,7 +2,8 @@
 
 Classes get cross-entropy. In a regression the model learns the standardised target by
 `regression_loss`, and `prediction` is its output times the target's scale plus its mean, as the
-data_spec gives them. So meters are in the target's own units, and the loss is not.
+data_spec's `output_scaling` gives them. So meters are in the target's own units, as are the
+outputs of `load_run`'s model and of the export, and the loss is not.
 """
 
 from collections.abc import Callable
@@ -33,7 +34,7 @@ def gen_forward_pass_builder_fun(
         raise DataError(
             "tabular needs an input that gives num_classes or target_shape, as table does"
         )
-    scaling = self.data_spec.get("target", {})
+    scaling = self.data_spec.get("output_scaling", {})
     mean, scale = scaling.get("mean", 0.0), scaling.get("scale", 1.0)
     loss: Any = _LOSSES[regression_loss]
 

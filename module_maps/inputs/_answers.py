@@ -1,5 +1,6 @@
 """Turns chats into tokens, with targets only for the answers."""
 
+import copy
 import hashlib
 import itertools
 from collections.abc import Iterator, Sequence
@@ -13,6 +14,7 @@ from torch.utils.data import Dataset
 from module_maps.forward_passes._pairs import NO_TARGET
 from module_maps.inputs._chat_format import PlainFormat
 from module_maps.inputs._chats import Chat
+from module_maps.inputs._holding_out import stratified_with_copies
 from module_maps.inputs._tokens import encode, opened, opening_ids
 
 _CHATS_AT_ONCE = 256
@@ -23,8 +25,10 @@ _REACH = 64
 class Answers(Dataset[tuple[Tensor, Tensor]]):
     """Samples are (ids, next ids). A chat that is left with no answer gives none."""
 
-    def __init__(self, chats: Sequence[Chat], style: PlainFormat, spec: dict[str, Any]) -> None:
-        self.spec = spec
+    def __init__(
+        self, chats: Sequence[Chat], style: PlainFormat, spec: dict[str, Any], seed: int
+    ) -> None:
+        self.spec, self._seed = spec, seed
         #: How many samples were cut, and how many chats had no answer, or lost it to the cut.
         self.cut = self.unanswered = self.cut_away = 0
         answered = [chat for chat in chats if chat.answers]
@@ -39,8 +43,19 @@ class Answers(Dataset[tuple[Tensor, Tensor]]):
                 self._samples.append(sample[:, : trained[-1] + 1].copy())
             else:
                 self.cut_away += 1
-        self.sample_lengths = np.array([sample.shape[1] for sample in self._samples])
         self.answer_tokens = sum(int((each[1] != NO_TARGET).sum()) for each in self._samples)
+
+    @property
+    def sample_lengths(self) -> np.ndarray:
+        return np.array([sample.shape[1] for sample in self._samples])
+
+    def hold_out(self, fraction: float) -> tuple["Answers", "Answers"]:
+        contents = [sample.tobytes() for sample in self._samples]
+        is_held = stratified_with_copies(contents, None, fraction, self._seed, "val")
+        kept, held = copy.copy(self), copy.copy(self)
+        kept._samples = list(itertools.compress(self._samples, ~is_held))
+        held._samples = list(itertools.compress(self._samples, is_held))
+        return kept, held
 
     def __len__(self) -> int:
         return len(self._samples)

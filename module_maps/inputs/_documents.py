@@ -6,11 +6,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from module_maps.inputs._json_lines import read_json_lines
+from module_maps.inputs._json_lines import JSON_LINES, read_json_lines
 from module_maps.inputs._tokens import encode, opened, opening_ids
 from trainer import DataError
 
-_JSON_LINES = (".jsonl", ".ndjson", ".json")
 #: In characters: what is tokenized at once, and how much of that again with the next stretch.
 _STRETCH, _OVERLAP = 1 << 17, 1 << 12
 #: The fewest tokens on which two stretches must agree, and how many overlaps are tried for that.
@@ -32,7 +31,7 @@ def tokenize_files(files: Iterable[Path], tokenizer: Any, field: str) -> Iterato
             yield [end]
 
     for file in files:
-        if file.suffix.lower() not in _JSON_LINES:
+        if file.suffix.lower() not in JSON_LINES:
             yield from document(_in_stretches(tokenizer, _read_text(file)))
             continue
         for texts in _batches(_read_field(file, field)):

@@ -7,6 +7,8 @@ from typing import Any
 
 from trainer import DataError
 
+JSON_LINES = (".jsonl", ".ndjson", ".json")
+
 
 def read_json_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each record with the number of its line, from 1. Blank lines are skipped."""

@@ -7,21 +7,19 @@ from typing import Any
 import numpy as np
 
 from module_maps._extras import import_extra
-from module_maps.inputs._json_lines import read_json_lines
+from module_maps.inputs._json_lines import JSON_LINES, read_json_lines
 from module_maps.inputs._table_file import Table, read_table
 from module_maps.inputs._table_header import name_key
+from module_maps.inputs._table_layout import read_later_table
 from module_maps.inputs._table_numbers import FEW, NumberReader
-from module_maps.inputs._table_split import stratified
 from module_maps.inputs._table_target import classes_in, read_targets
 from trainer import DataError
 
-JSON_LINES = (".jsonl", ".ndjson", ".json")
 
-
-def read_columns(path: Path, names: list[str], **layout: Any) -> Table:
+def read_columns(path: Path, names: list[str], is_later: bool, **layout: Any) -> Table:
     """A table with at least the columns `names`. `layout` is for `read_table`."""
     if path.suffix.lower() not in JSON_LINES:
-        table = read_table(path, expected=names, **layout)
+        table = (read_later_table if is_later else read_table)(path, expected=names, **layout)
         if len(set(map(table.find, names))) < len(names):
             raise DataError(f"{path}: input.text and input.target name the same column")
         return table
@@ -50,16 +48,6 @@ def labels_of(table: Table, target: str, classes: list[str]) -> np.ndarray:
     column = {"name": target, "as_written": False}
     spec = {"task": "classification", "target": column, "classes": classes}
     return read_targets(NumberReader(table), spec)
-
-
-def held_out(
-    texts: list[Any], labels: np.ndarray, fraction: float, seed: int, split: str
-) -> np.ndarray:
-    """True for the rows held out. The copies of a text stay together, or it would be a leak."""
-    firsts: dict[Any, int] = {}
-    first_rows = [firsts.setdefault(text, row) for row, text in enumerate(texts)]
-    distinct, places = np.unique(first_rows, return_inverse=True)
-    return stratified(labels[distinct], fraction, seed, split)[places]
 
 
 def _cell(record: dict[str, Any], name: str, place: str) -> str:

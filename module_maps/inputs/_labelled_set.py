@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from module_maps.inputs._labelled_rows import held_out
+from module_maps.inputs._holding_out import stratified_with_copies
 
 _TEXTS_AT_ONCE = 4096
 
@@ -38,7 +38,7 @@ class LabelledTexts(Dataset[tuple[dict[str, Tensor], int]]):
         self, fraction: float, split: str = "val"
     ) -> tuple["LabelledTexts", "LabelledTexts"]:
         """By ids, so that texts which the model can't tell apart count as copies."""
-        is_held = held_out(self.ids, self.labels, fraction, self.seed, split)
+        is_held = stratified_with_copies(self.ids, self.labels, fraction, self.seed, split)
         return self._take(~is_held), self._take(is_held)
 
     def fingerprint(self) -> str:

@@ -19,6 +19,7 @@ from module_maps.inputs._table_workbook import read_workbook
 from trainer import DataError
 
 _SHOWN_NAMES = 12
+_PARQUET = (".parquet", ".pq")
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,7 @@ def read_table(
     if not path.exists():
         raise DataError(f"can't read {path}: there is no such file")
     try:
-        if suffix in (".parquet", ".pq"):
+        if suffix in _PARQUET:
             grid = _read_parquet(path)
         elif suffix in (".xlsx", ".xlsm"):
             grid = read_workbook(path, sheet, header, decimal, expected)
@@ -128,7 +129,12 @@ def read_table(
             is_filled |= (column.notna() & (column != "")).to_numpy(bool)
     if not is_filled.any():
         raise DataError(f"{path} has no rows below its header")
-    return table if keep_empty_rows else table.take(is_filled)
+    if not keep_empty_rows:
+        return table.take(is_filled)
+    if len(columns) == 1 or suffix in _PARQUET:
+        return table
+    # Spreadsheets leave empty rows below the data, and no other row's place depends on those.
+    return table.take(np.arange(len(table)) <= np.flatnonzero(is_filled)[-1])
 
 
 def holds_numbers(column: Any) -> bool:

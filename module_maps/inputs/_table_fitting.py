@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from module_maps.inputs._holding_out import quantile_strata, stratified
 from module_maps.inputs._table_encoding import laid_out, width_of
 from module_maps.inputs._table_features import (
     IDENTIFIER,
@@ -17,7 +18,6 @@ from module_maps.inputs._table_features import (
 )
 from module_maps.inputs._table_file import Table
 from module_maps.inputs._table_numbers import NumberReader, unit_of
-from module_maps.inputs._table_split import quantile_strata, stratified
 from module_maps.inputs._table_target import (
     Task,
     choose_task,
@@ -73,7 +73,10 @@ def fit_table(whole: Table, choices: Choices, fractions: dict[str, float], seed:
             raise DataError(f"{table.path} has too few rows to hold any out: set {cure}")
         rows[split], rows["train"] = rows["train"][is_held], rows["train"][~is_held]
     if spec["task"] == "regression":
-        spec["target"] |= scaling_of(targets[rows["train"]])
+        scaling = scaling_of(targets[rows["train"]])
+        # float32 would lose the differences between values that lie far from 0.
+        is_far = abs(scaling["mean"]) > 1e3 * scaling["scale"]
+        spec["target"] |= scaling | {"dtype": "float64" if is_far else "float32"}
     features, values, left_out = _fit_features(reader, name, rows["train"], choices)
     _refuse_total_row(table, [*values, targets] if spec["task"] == "regression" else values)
     spec |= {

@@ -80,6 +80,18 @@ def unit_of(column: Any) -> str:
     return "".join(_usual_unit(sample_of(column)))
 
 
+def mark_shown_in(table: Table) -> str | None:
+    """The decimal mark, if the table's cells show one and only one."""
+    marks: set[str] = set()
+    for column in table.columns:
+        if looks_numeric(sample := sample_of(column)):
+            marked = sorted({cell for cell in sample if "." in cell or "," in cell})
+            for parts in filter(None, map(_PARTS.fullmatch, map(_plain, marked[:_VOTES]))):
+                fitting = [m for m, each in _PATTERNS.items() if re.fullmatch(each, parts[3])]
+                marks.update(fitting if len(fitting) == 1 else ())
+    return marks.pop() if len(marks) == 1 else None
+
+
 class NumberReader:
     def __init__(self, table: Table) -> None:
         self.table = table
@@ -105,17 +117,7 @@ class NumberReader:
 
     @cached_property
     def _usual_mark(self) -> str | None:
-        """The decimal mark, if the table's cells show one and only one."""
-        if self.table.decimal:
-            return self.table.decimal
-        marks: set[str] = set()
-        for column in self.table.columns:
-            if looks_numeric(sample := sample_of(column)):
-                marked = sorted({cell for cell in sample if "." in cell or "," in cell})
-                for parts in filter(None, map(_PARTS.fullmatch, map(_plain, marked[:_VOTES]))):
-                    fitting = [m for m, each in _PATTERNS.items() if re.fullmatch(each, parts[3])]
-                    marks.update(fitting if len(fitting) == 1 else ())
-        return marks.pop() if len(marks) == 1 else None
+        return self.table.decimal or mark_shown_in(self.table)
 
     def _read_formatted(self, name: str, column: Any, cure: str) -> np.ndarray:
         codes, distinct = column.factorize()

@@ -12,9 +12,8 @@ from trainer import BaseTrainer, DataError, OptsError
 
 
 def tokenizer_for(trainer: BaseTrainer | None, name: str) -> Any:
-    """At the model's revision, if it is the model's own."""
-    model = named_model(trainer) if trainer else None
-    tokenizer = load_tokenizer(name, model[1] if model and model[0] == name else None)
+    """That of a causal model."""
+    tokenizer = load_tokenizer(trainer, name)
     if tokenizer.eos_token_id is None:
         raise OptsError(f"the tokenizer {name} has no end token: name that of a causal model")
     return tokenizer

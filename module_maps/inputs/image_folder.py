@@ -19,6 +19,7 @@ from torch import Tensor
 from torch.utils.data import Subset
 
 from module_maps._preprocessing import Interpolation, Preprocessing
+from module_maps.inputs._other_data import check_is_named
 from module_maps.inputs._photo_cache import checksums_of
 from module_maps.inputs._photo_files import ByClass, find_splits, photos_under
 from module_maps.inputs._photo_options import choose_preprocessing
@@ -54,6 +55,8 @@ def get_input_dataset(
         _log.info("The val folder isn't used. To validate on it, add input.val=true.")
 
     if self.other_data is not None:
+        if "test" not in splits:
+            check_is_named(self, folder, "folder")
         classes = self.data_spec["classes"]
         photos = labelled(splits.get("test") or splits.get("val") or splits["train"], classes)
     else:

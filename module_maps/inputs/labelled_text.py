@@ -16,16 +16,24 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from module_maps._hub import NameOrFolder, load_tokenizer, load_tokenizer_of, named_model
+from module_maps._hub import (
+    NameOrFolder,
+    hub_name,
+    load_tokenizer,
+    load_tokenizer_of,
+    tokenizer_name,
+)
 from module_maps.collators.padding import padding
-from module_maps.inputs._labelled_rows import JSON_LINES, classes_of, labels_of, read_columns
+from module_maps.inputs._json_lines import JSON_LINES
+from module_maps.inputs._labelled_rows import classes_of, labels_of, read_columns
 from module_maps.inputs._labelled_set import LabelledTexts, tokenized, vocabulary_checksum
+from module_maps.inputs._other_data import scored_source
 from module_maps.inputs._table_file import Table
 from module_maps.inputs._table_header import Header
 from module_maps.inputs._table_target import listed, with_targets
 from module_maps.inputs._tokens import fitted_length
 from module_maps.inputs.table import Name, Sheet
-from trainer import BaseTrainer, DataError, OptsError, prediction_columns
+from trainer import BaseTrainer, DataError, prediction_columns
 
 #: What `ComponentFactory.create_dataset` gives as the name of the data set.
 dataset_name_option = "path"
@@ -58,7 +66,7 @@ def get_input_dataset(
     layout = {"sep": sep, "header": header, "encoding": encoding, "sheet": sheet}
 
     def read(file: Path, classes: list[str] | None = None, is_told: bool = is_told) -> Table:
-        whole = read_columns(file, [text, target], **layout)
+        whole = read_columns(file, [text, target], is_later=classes is not None, **layout)
         table = with_targets(whole, target, classes)
         if (table.text(text) == "").all():
             raise DataError(f"{file}: the text column {text!r} is empty")
@@ -67,10 +75,9 @@ def get_input_dataset(
         return table
 
     if self.other_data is not None:
-        changed = self.other_data.options
-        scored = path if "path" in changed and "test_path" not in changed else test_path or path
+        scored = scored_source(self, path, test_path, "sheet")
         loaded, spec = _saved_tokenizer(self), dict(self.data_spec)
-        if "max_length" in changed:
+        if "max_length" in self.other_data.options:
             spec["context"] = _context(self, loaded, max_length, is_told)
         table = read(scored, spec["classes"])
     else:
@@ -120,7 +127,7 @@ def make_predictions(
     is_a_name = source.lower().endswith(_FILE_SUFFIXES) and (" " not in source or os.sep in source)
     if is_a_name or os.path.isfile(file):
         layout = {"sep": sep, "header": header, "encoding": encoding, "sheet": sheet}
-        table = read_columns(Path(file), [text], **layout, keep_empty_rows=True)
+        table = read_columns(Path(file), [text], is_later=True, **layout, keep_empty_rows=True)
         texts, origin = table.text(text).tolist(), table.path.name
     ids = _ids(_saved_tokenizer(self), texts, self.data_spec, origin)
     dataset = LabelledTexts(ids, np.zeros(len(ids), np.int64), self.data_spec, 0)
@@ -129,15 +136,13 @@ def make_predictions(
 
 def _chosen_tokenizer(trainer: BaseTrainer, option: str | None) -> tuple[Any, dict[str, Any]]:
     """With what data_spec says of it."""
-    model = named_model(trainer)
-    if not (name := option or (model and model[0])):
-        raise OptsError("labelled_text needs the option tokenizer, unless the model is hf")
-    tokenizer = load_tokenizer(name, model[1] if model and model[0] == name else None)
+    name = tokenizer_name(trainer, option)
+    tokenizer = load_tokenizer(trainer, name)
     pad = tokenizer.eos_token_id if tokenizer.pad_token_id is None else tokenizer.pad_token_id
     if pad is None:
         raise DataError(f"the tokenizer {name} has neither a pad token nor an end token")
     return tokenizer, {
-        "tokenizer": os.path.basename(name) if os.path.isabs(name) else name,  # It may move.
+        "tokenizer": hub_name(name),
         "vocabulary_checksum": vocabulary_checksum(tokenizer),
         "vocab_size": len(tokenizer),
         "pad_token_id": pad,

@@ -11,21 +11,22 @@ tokens (by default 2048, and never more than the model's positions). A batch is 
 padded at the end, with -100 where there is no target.
 """
 
+import json
 import logging
-import os
 import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import numpy as np
 from pydantic import BeforeValidator, Field, ValidationInfo
 
-from module_maps._hub import NameOrFolder, load_tokenizer_of, named_model
+from module_maps._hub import NameOrFolder, hub_name, load_tokenizer_of, tokenizer_name
 from module_maps.collators.padding import padding
 from module_maps.inputs._answers import Answers, tokenized
 from module_maps.inputs._chat_format import chat_format
 from module_maps.inputs._chats import Chat, has_split, pair, read_chats
+from module_maps.inputs._holding_out import stratified_with_copies
+from module_maps.inputs._other_data import scored_source
 from module_maps.inputs._tokens import fitted_length, tokenizer_for, written_text
 from trainer import BaseTrainer, DataError, OptsError
 
@@ -70,9 +71,8 @@ def get_input_dataset(
     if test_path and test_fraction and self.other_data is None:
         raise OptsError("give input.test_path or input.test_fraction, not both")
     own_test = test_split or "test"
-    changed = self.other_data.options if self.other_data else None
-    if changed is not None:
-        source = path if "path" in changed and "test_path" not in changed else test_path or path
+    if self.other_data:
+        source = scored_source(self, path, test_path, "subset", "test_split")
         chats = read_chats(source, subset, own_test, train_split)
     elif split == "test" and test_path:
         source, chats = test_path, read_chats(test_path, subset, own_test, train_split)
@@ -85,21 +85,21 @@ def get_input_dataset(
         if not has_split(path, subset, name) and (name != test_split or Path(path).is_file()):
             return None
         source, chats = path, read_chats(path, subset, name)
-    name = _tokenizer_name(self, tokenizer)
+    name = tokenizer_name(self, tokenizer)
     loaded = tokenizer_for(self, name)
     template = (
-        _template(loaded, chat_template) if changed is None else self.data_spec["chat_template"]
+        self.data_spec["chat_template"] if self.other_data else _template(loaded, chat_template)
     )
     style = chat_format(loaded, template)
     spec = {
         "vocab_size": len(loaded),
         "context": fitted_length(self, "max_length", max_length, 2048, split == "train"),
-        # Not a folder's path, which may change while the run stays the same.
-        "tokenizer": None if os.path.isabs(name) else name,
+        "tokenizer": hub_name(name),
         "chat_template": template,
         "end_token_id": loaded.convert_tokens_to_ids(style.end),
     }
-    return _reported(Answers(chats, style, spec), f"{Path(source).name}, {split}", len(chats))
+    dataset = Answers(chats, style, spec, self.opts["seed"])
+    return _reported(dataset, f"{Path(source).name}, {split}", len(chats))
 
 
 def get_model_input_fun(self: BaseTrainer, dataset: Answers) -> dict[str, Any]:
@@ -118,20 +118,11 @@ def continue_text(self: BaseTrainer, prompt: str, length: int, temperature: floa
 
 
 def _held_out(chats: list[Chat], fraction: float, seed: int, is_test: bool) -> list[Chat]:
-    if len(chats) < 2:
-        raise DataError("input.test_fraction needs at least two samples")
-    count = min(max(1, round(len(chats) * fraction)), len(chats) - 1)
-    # RandomState, since numpy keeps its numbers the same from version to version.
-    is_held = np.random.RandomState(seed % 2**32).permutation(len(chats)) < count
+    contents = [json.dumps(chat.messages, sort_keys=True, default=str) for chat in chats]
+    is_held = stratified_with_copies(contents, None, fraction, seed, "test")
+    if not is_held.any():
+        raise DataError("input.test_fraction needs at least two samples that differ")
     return [chat for chat, held in zip(chats, is_held, strict=True) if held == is_test]
-
-
-def _tokenizer_name(trainer: BaseTrainer, option: str | None) -> str:
-    if option is not None:
-        return option
-    if model := named_model(trainer):
-        return model[0]
-    raise OptsError("this model brings no tokenizer: add input.tokenizer=NAME")
 
 
 def _template(tokenizer: Any, option: str | Path | Literal[False] | None) -> str | None:

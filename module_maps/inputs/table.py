@@ -9,30 +9,25 @@ labels), or (inputs, values of shape (batch, 1)) in the target's own units. With
 if left out. `ignore`, `categorical` and `numeric` are lists of columns.
 """
 
-import functools
-import hashlib
-import json
 import logging
-from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from weakref import WeakKeyDictionary
 
 import numpy as np
-import torch
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 from torch import Tensor
 from torch.nn import functional
-from torch.utils.data import TensorDataset
 
-from module_maps.inputs._table_encoding import encode, read_feature
-from module_maps.inputs._table_file import Table, read_table
+from module_maps.inputs._other_data import scored_source
+from module_maps.inputs._table_encoding import encode
+from module_maps.inputs._table_file import read_table
 from module_maps.inputs._table_fitting import Choices, fit_table
 from module_maps.inputs._table_header import Header
 from module_maps.inputs._table_numbers import NumberReader
-from module_maps.inputs._table_target import Task, read_targets, with_targets
-from trainer import BaseTrainer, BatchTransform, DataError, SampleRandom, prediction_columns
+from module_maps.inputs._table_rows import Layout, Rows, encoded, read_like_training, scored_rows
+from module_maps.inputs._table_target import Task
+from trainer import BaseTrainer, BatchTransform, SampleRandom, prediction_columns
 
 _log = logging.getLogger("modmap")
 
@@ -48,33 +43,7 @@ Decimal = Literal[".", ","] | None
 Sheet = NonNegativeInt | str | None
 
 #: The test split that was made along with a trainer's train split, so the file is read once.
-_waiting: WeakKeyDictionary[BaseTrainer, "Rows | None"] = WeakKeyDictionary()
-
-
-class Rows(TensorDataset):
-    """Samples are (numbers, places of the categories, target): one-hot rows would fill memory."""
-
-    def __init__(self, spec: dict[str, Any], arrays: Sequence[np.ndarray]) -> None:
-        numbers, places, targets = map(torch.from_numpy, arrays)
-        if spec["task"] == "regression":
-            # float32 would lose the differences between values that lie far from 0.
-            is_far = abs(spec["target"]["mean"]) > 1e3 * spec["target"]["scale"]
-            targets = targets[:, None].to(torch.float64 if is_far else torch.float32)
-        super().__init__(numbers, places, targets)
-        self.spec = spec
-        self.notes: list[str] = []
-        self.val: Rows | None = None
-
-    def hold_out(self, fraction: float) -> tuple["Rows", "Rows | None"]:
-        """They were set aside before anything was fitted."""
-        return self, self.val
-
-    def fingerprint(self) -> str:
-        """With the scaling, without which other data might look the same."""
-        digest = hashlib.sha256(json.dumps(self.spec).encode())
-        for tensor in self.tensors:
-            digest.update(tensor.numpy().data)
-        return digest.hexdigest()
+_waiting: WeakKeyDictionary[BaseTrainer, Rows | None] = WeakKeyDictionary()
 
 
 def get_input_dataset(
@@ -97,30 +66,28 @@ def get_input_dataset(
     encoding: str | None = None,
     sheet: Sheet = None,
 ) -> Rows | None:
-    read = functools.partial(
-        read_table, sep=sep, decimal=decimal, header=header, encoding=encoding, sheet=sheet
-    )
+    layout = Layout(sep, decimal, header, encoding, sheet)
     if split == "val":
         return None
     if self.other_data is not None:
-        changed = self.other_data.options
-        scored = path if "path" in changed and "test_path" not in changed else test_path or path
-        spec = self.data_spec
-        if "target" in changed:
+        scored, spec = scored_source(self, path, test_path, "sheet"), self.data_spec
+        if "target" in self.other_data.options:
             spec = spec | {"target": spec["target"] | {"name": target}}
-        return _scored_rows(read, scored, spec, date_format)
+        return scored_rows(layout, scored, spec, date_format)
     if split == "test" and self in _waiting:
         return _waiting.pop(self)
     val = self.opts["input"]["val"]
     fractions = {"test": 0 if test_path else test_fraction, "val": 0 if val is True else val}
     choices = Choices(target, task, ignore, categorical, numeric, date_format, max_categories)
-    table = read(path, expected=[target])
+    table = read_table(path, expected=[target], **layout._asdict())
     fitted = fit_table(table, choices, {k: v for k, v in fractions.items() if v}, self.opts["seed"])
     spec = fitted.spec | ({"unnamed_columns": len(table.names)} if header is None else {})
+    if spec["task"] == "regression" and _learns_standardised(self):
+        spec["output_scaling"] = {key: spec["target"][key] for key in ("mean", "scale", "dtype")}
     del table  # Its text is several times the size of the tensors.
     arrays = *encode(spec["features"], fitted.values), fitted.targets
     parts = {k: Rows(spec, [each[rows] for each in arrays]) for k, rows in fitted.rows.items()}
-    test = _scored_rows(read, test_path, spec, date_format) if test_path else parts.get("test")
+    test = scored_rows(layout, test_path, spec, date_format) if test_path else parts.get("test")
     if split == "test":
         return test
     _waiting[self] = test
@@ -160,11 +127,9 @@ def make_predictions(
 ) -> dict[str, list[Any]]:
     """The columns that training took for ids are passed on, to tell the rows apart."""
     spec = self.data_spec
-    read = functools.partial(
-        read_table, sep=sep, decimal=decimal, header=header, encoding=encoding, sheet=sheet
-    )
-    table = _read_like_training(read, Path(source).expanduser(), spec, keep_empty_rows=True)
-    inputs = _encoded(NumberReader(table), spec, date_format)
+    layout = Layout(sep, decimal, header, encoding, sheet)
+    table = read_like_training(layout, Path(source).expanduser(), spec, keep_empty_rows=True)
+    inputs = encoded(NumberReader(table), spec, date_format)
     prediction = self.predict_dataset(Rows(spec, [*inputs, np.zeros(len(table), np.int64)]))
     names = [name for name in spec["identifiers"] if len(table.matches(name)) == 1]
     return {name: table.text(name).tolist() for name in names} | prediction_columns(
@@ -172,31 +137,7 @@ def make_predictions(
     )
 
 
-def _read_like_training(
-    read: Callable[..., Table], path: Path, spec: dict[str, Any], keep_empty_rows: bool = False
-) -> Table:
-    target = spec["target"]["name"]
-    expected = [target, *(feature["name"] for feature in spec["features"])]
-    table = read(path, expected=expected, keep_empty_rows=keep_empty_rows)
-    names = [str(position) for position in range(spec.get("unnamed_columns", 0))]
-    if not names or len(table.names) == len(names):
-        return table
-    if len(table.names) != len(names) - 1:
-        raise DataError(f"{path} has {len(table.names)} columns, but training had {len(names)}")
-    return replace(table, names=[name for name in names if name != target])
-
-
-def _encoded(reader: NumberReader, spec: dict[str, Any], date_format: str | None) -> Any:
-    features = spec["features"]
-    return encode(features, [read_feature(reader, each, date_format) for each in features])
-
-
-def _scored_rows(
-    read: Callable[..., Table], path: Path, spec: dict[str, Any], date_format: str | None
-) -> Rows:
-    whole = _read_like_training(read, path, spec)
-    table = with_targets(whole, spec["target"]["name"], spec.get("classes", []))
-    if len(table) < len(whole):
-        _log.info("Left out %d rows of %s that have no target.", len(whole) - len(table), path.name)
-    reader = NumberReader(table)
-    return Rows(spec, [*_encoded(reader, spec, date_format), read_targets(reader, spec)])
+def _learns_standardised(trainer: BaseTrainer) -> bool:
+    """Any other forward pass teaches the model the target as it is."""
+    forward = trainer.opts["model"]["forward_pass_py"] or {}
+    return forward.get("name") in ("tabular", "module_maps.forward_passes.tabular")

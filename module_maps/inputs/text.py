@@ -18,6 +18,7 @@ from torch.utils.data import TensorDataset
 
 from module_maps._writing import check_characters, written_characters
 from module_maps.inputs._download import Download, fetch
+from module_maps.inputs._other_data import check_is_named
 from trainer import BaseTrainer, DataError
 
 #: What `ComponentFactory.create_dataset` gives as the name of the data set.
@@ -67,6 +68,7 @@ def get_input_dataset(
     python_docs: bool = False,
 ) -> TextWindows | None:
     if self.other_data is not None:
+        check_is_named(self, path, "path")
         text, vocabulary = _read(path, download, python_docs), self.data_spec["vocabulary"]
         check_characters(text, vocabulary, str(path or "what is to be scored"))
         ids, _ = _encode(vocabulary + text)

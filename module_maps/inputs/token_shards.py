@@ -20,9 +20,10 @@ from torch import Tensor
 from torch.nn import functional
 from torch.utils.data import Dataset
 
-from module_maps._hub import NameOrFolder, named_model
+from module_maps._hub import NameOrFolder, load_tokenizer_of, named_model
 from module_maps.forward_passes._pairs import NO_TARGET
 from module_maps.inputs._documents import tokenize_files
+from module_maps.inputs._other_data import check_is_named
 from module_maps.inputs._shard_files import Manifest, Shards, check_unused, write_shards
 from module_maps.inputs._tokens import (
     encode,
@@ -96,6 +97,7 @@ def get_input_dataset(
     shards = Shards(path)
     context = fitted_length(self, "context", context, 1024, split == "train")
     if is_other:
+        check_is_named(self, path, "path")
         _check_same_ids(self, path, shards.manifest, self.data_spec["tokenizer"])
         return TokenWindows(shards, 0, len(shards), {**self.data_spec, "context": context})
     if split == "train" and (model := named_model(self)):
@@ -119,7 +121,7 @@ def continue_text(
     *,
     tokenizer: NameOrFolder | None = None,
 ) -> str:
-    loaded = tokenizer_for(self, tokenizer or self.data_spec["tokenizer"])
+    loaded = load_tokenizer_of(self)  # It reads `tokenizer` from the opts, as an export does.
     opening = opened(encode(loaded, [prompt])[0], opening_ids(loaded), loaded.eos_token_id)
     return written_text(self, loaded, opening, length, temperature)
 

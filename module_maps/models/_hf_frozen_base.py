@@ -10,11 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from module_maps._revisions import RECORD
 from module_maps.models._hf_pretrained import Pretrained
 from trainer import CheckpointError
-
-#: The state dict's entry for the record: JSON, as bytes, so that safetensors can hold it.
-RECORD = "frozen_base"
 
 _ELEMENTS_AT_ONCE = 1 << 20
 

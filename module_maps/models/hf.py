@@ -18,6 +18,7 @@ from torch import nn
 
 from module_maps._hub import NameOrFolder
 from module_maps._preprocessing import as_pair, write_image_processor
+from module_maps._revisions import revision_for
 from module_maps.models._hf_export import write_model, write_tokenizer
 from module_maps.models._hf_lora import LoraOptions, with_lora
 from module_maps.models._hf_pretrained import Dtype, Pretrained, Task, freeze_backbone
@@ -74,7 +75,7 @@ def init_model(
         config = {"pad_token_id": spec["pad_token_id"], **(config or {})}
     model = HF.create(
         model_name,
-        revision=revision,
+        revision=revision_for(self, model_name, revision),
         task=task,
         classes=None if task == "causal_lm" else _classes(spec),
         dropout=dropout,

@@ -102,3 +102,11 @@ def test_the_recipe_tunes_resnet_50_and_transformers_loads_the_result():
     best = classify("photos/green/00.png")[0]
     assert [best["label"]] == columns["prediction"] == ["green"]
     assert [best["score"]] == pytest.approx(columns["confidence"], abs=1e-3)
+
+
+def test_eval_does_not_score_the_training_photos_once_more_are_added():
+    write_photos()
+    train()
+    write_photos(counts=(20, 10, 10))
+    with pytest.raises(DataError, match=r"photos doesn't give the run's test split.*input\.folder"):
+        evaluate_run("run")

@@ -194,3 +194,20 @@ def test_the_exported_model_answers_and_stops_in_plain_transformers():
     model = transformers.AutoModelForCausalLM.from_pretrained(folder)
     written = model.generate(**asked, max_new_tokens=20)[0, asked["input_ids"].shape[1] :]
     assert tokenizer.decode(written) == "sat on a mat<stop>"
+
+
+def test_the_copies_of_a_chat_stay_in_one_split():
+    save_tokenizer(template=CHATML)
+    write_lines(uneven_chats(10) * 4)
+    trainer = trainer_for(chats_input(test_fraction=0.2))
+    splits = *trainer.get_input_dataset("train").hold_out(0.25), trainer.get_input_dataset("test")
+    assert [len(split) for split in splits] == [24, 8, 8]
+    assert sum(len({tuple(ids.tolist()) for ids, _ in split}) for split in splits) == 10
+
+
+def test_eval_does_not_hold_out_afterwards_what_was_learnt():
+    save_tokenizer(template=CHATML)
+    write_lines(uneven_chats(8))
+    trainer_for(chats_input()).run()
+    with pytest.raises(DataError, match="doesn't give the run's test split"):
+        evaluate_run("run", ["input.test_fraction=0.5"])

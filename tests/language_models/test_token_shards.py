@@ -12,7 +12,7 @@ import torch
 
 from tests.language_models.kit import GPT, save_model, save_tokenizer, sentence, trainer_for
 from tests.support import write
-from trainer import DataError, evaluate_run, getModule, predict_run
+from trainer import DataError, evaluate_run, export_run, getModule, predict_run
 
 
 def write_shards(*shards, folder="tokens", **manifest):
@@ -162,3 +162,15 @@ def test_memory_and_open_files_grow_neither_with_the_corpus_nor_with_what_was_re
     small, *larger = json.loads(done.stdout)
     for used in larger:
         assert used["megabytes"] < small["megabytes"] + 15 and used["files"] <= small["files"]
+
+
+def test_the_export_has_the_shards_tokenizer_though_the_models_folder_has_none():
+    _, tokenizer = save_model()
+    tokenizer.save_pretrained("words")
+    for file in Path("model").glob("tokenizer*"):
+        file.unlink()
+    corpus = Path(write("corpus.txt", sentence(0, 100)))
+    getModule("token_shards").make_shards([corpus], "words", Path("tokens"))
+    data = {"name": "token_shards", "path": "tokens", "context": 8}
+    trainer_for(data, model={"name": "hf", "model_name": "./model"}).run()
+    assert type(tokenizer).from_pretrained(export_run("run")).get_vocab() == tokenizer.get_vocab()

@@ -38,19 +38,11 @@ def samples(opts, split, *overrides):
     return [(tuple(inputs["input_ids"].tolist()), label) for inputs, label in dataset]
 
 
-def test_distilbert_learns_from_a_few_sentences():
-    pairs = [("wonderful", "dreadful"), ("superb", "awful"), ("lovely", "horrible")]
-    rows = [
-        (f"A {word} {thing}.", mood)
-        for pair in pairs
-        for word, mood in zip(pair, ("praise", "blame"), strict=True)
-        for thing in ("film", "meal")
-    ]
-    opts = kit.moods("distilbert/distilbert-base-uncased", kit.write_reviews(rows=rows), lora=True)
-    opts["model"]["optimizer_py"] = {"name": "adamw", "lr": 1e-3}
-    train(opts, "run", NO_TEST, "epoch_iter.num_steps=12")
-    new = kit.write_reviews("new.csv", [["An excellent book."], ["A terrible book."]], ["text"])
-    assert predict_run("run", new)["prediction"] == ["praise", "blame"]
+def test_an_adapter_and_a_new_head_learn_the_moods():
+    opts = kit.moods(kit.bert(), dropout=0, lora={"target_modules": "all-linear"})
+    opts["model"]["optimizer_py"] = {"name": "adamw", "lr": 0.02}
+    train(opts, "run", NO_TEST, "epoch_iter.num_steps=50", "epoch_iter.global_batch_size=30")
+    assert predict_run("run", "reviews.csv")["prediction"] == [mood for _, mood in kit.reviews()]
 
 
 @pytest.mark.parametrize("lora", [False, True])

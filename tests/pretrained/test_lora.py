@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from huggingface_hub import constants
 from peft import PeftModel
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
@@ -111,6 +112,27 @@ def test_a_copy_of_the_base_is_accepted_and_another_dtype_is_named():
     assert evaluate_run("run", ["model.model_name=copy"]) == evaluate_run("run")
     with pytest.raises(CheckpointError, match=r"Set model\.dtype=fp32"):
         evaluate_run("run", ["model.dtype=bf16"])
+
+
+@pytest.mark.parametrize("revision", [None, "main"])
+def test_a_run_keeps_to_its_commit_when_the_hubs_branch_moves_on(revision, monkeypatch):
+    def publish(commit, seed):
+        kit.gpt2(f"hub/models--owner--tiny/snapshots/{commit}", seed)
+        write("hub/models--owner--tiny/refs/main", commit)
+
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(Path("hub").absolute()))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    publish("a" * 40, seed=0)
+    opts = kit.language("owner/tiny", lora=True, revision=revision)
+    expected = train(opts, "whole")[0]
+    train(opts, "run", "epoch_iter.num_steps=3")
+    Path("run/model.safetensors").unlink()
+    publish("b" * 40, seed=1)
+    assert_identical(train(opts, "run")[0], expected)
+    assert evaluate_run("run") == evaluate_run("whole")
+    train(opts, "fork", "model.init_from=run")
+    with pytest.raises(CheckpointError, match="another base"):
+        evaluate_run("run", [f"model.revision={'b' * 40}"])
 
 
 def test_a_base_weight_that_was_trained_for_a_while_is_saved():

@@ -99,6 +99,8 @@ def test_a_run_with_no_test_split_is_never_scored_on_what_it_learnt():
 
 def test_a_prompt_is_continued_without_the_training_text():
     on_text()
+    with pytest.raises(OptsError, match=r"fox\.txt is a file, and this run takes a prompt"):
+        predict_run("run", "fox.txt")
     Path("fox.txt").unlink()
     assert command("predict", "run", "the quick", "--length", "10") == "prediction\n brown fox\n"
     assert command("predict", "run", "lazy", "--length", "4", "--plain") == " dog\n"

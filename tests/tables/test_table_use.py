@@ -30,8 +30,7 @@ def runs(tmp_path_factory):
 
 
 def prices_by_hand(frame, folder):
-    target = load_run(folder).data_spec["target"]
-    return outputs_by_hand(frame, folder)[:, 0] * target["scale"] + target["mean"]
+    return outputs_by_hand(frame, folder)[:, 0]
 
 
 def test_predictions_are_in_the_targets_units_for_columns_in_any_order(runs):
@@ -76,6 +75,11 @@ def test_an_empty_cell_of_a_lone_column_is_a_row():
     assert len(predict_run("run", save(NEW[["area"]], "new.csv"))["prediction"]) == len(NEW)
 
 
+def test_empty_rows_below_the_data_get_no_prediction(runs):
+    padded = save(NEW.to_csv(index=False) + ",,,,,,\n" * 3, "padded.csv")
+    assert predict_run(runs / "price", padded) == predict_run(runs / "price", save(NEW))
+
+
 def test_a_file_without_a_header_may_lack_its_target():
     frame = HOUSES[["band", "area", "rooms"]]
     train(save(frame, header=False), 0, "input.header=null")
@@ -116,8 +120,7 @@ def test_the_exported_program_and_its_data_spec_give_the_predictions(runs):
     files = {"data_spec.json": ""}
     program = torch.export.load(export_run(runs / "price", "model.pt2"), extra_files=files)
     spec = json.loads(files["data_spec.json"])
-    output = program.module()(encoded_by_hand(NEW, spec))[:, 0].detach()
-    prices = output * spec["target"]["scale"] + spec["target"]["mean"]
+    prices = program.module()(encoded_by_hand(NEW, spec))[:, 0].detach()
     assert prices.tolist() == pytest.approx(predict_run(runs / "price", save(NEW))["prediction"])
 
 
@@ -126,6 +129,57 @@ def test_a_target_far_from_zero_keeps_its_small_differences():
     path = save({"x": x, "y": 1.7e9 + x})
     train(path, "y", brief=["output=summary", "epoch_iter.num_epochs=20"])
     assert predict_run("run", path)["prediction"] == pytest.approx(1.7e9 + x, abs=0.15, rel=0)
+    inputs = encoded_by_hand(pd.DataFrame({"x": x}), load_run("run").data_spec)
+    for model in load_run("run").model, torch.export.load(export_run("run")).module():
+        assert model(inputs)[:, 0].tolist() == pytest.approx(1.7e9 + x, abs=0.15, rel=0)
+
+
+def test_a_model_that_learnt_the_target_as_it_is_is_loaded_as_it_is():
+    train(save(HOUSES), "price", "forward=supervised", "forward.loss=mse")
+    assert outputs_by_hand(NEW)[:, 0] == pytest.approx(predict_run("run", save(NEW))["prediction"])
+
+
+def test_later_files_may_be_saved_like_the_training_file_or_not():
+    def odd(frame, name):
+        text = frame.to_csv(index=False, sep=";", decimal=",")
+        return save(f"Houses\nof Köln\n{text}".encode("cp1252"), name)
+
+    layout = "input.sep=;", "input.decimal=,", "input.header=2", "input.encoding=cp1252"
+    train(odd(HOUSES, "data.csv"), "price", *layout)
+    for path in odd(NEW, "odd.csv"), save(NEW, "clean.csv"):
+        assert predict_run("run", path)["prediction"] == pytest.approx(outputs_by_hand(NEW)[:, 0])
+    assert evaluate_run("run", ["input.path=odd.csv"]) == evaluate_run(
+        "run", ["input.path=clean.csv"]
+    )
+    # No cell shows the decimal mark, so the run's holds.
+    unclear = odd(NEW[:1].assign(area="1.250", price=None), "unclear.csv")
+    assert predict_run("run", unclear) == predict_run("run", save(NEW[:1].assign(area=1250)))
+
+
+@pytest.mark.parametrize(
+    "override",
+    ["input.test_fraction=0.9", "seed=1", "input.val=0.5", "input.max_categories=2", None],
+)
+def test_eval_never_scores_training_rows_unasked(override, caplog):
+    train(save(HOUSES), "price")
+    if override is None:
+        save(pd.concat([HOUSES, NEW]))
+    with pytest.raises(DataError, match=r"data\.csv doesn't give the run's test split"):
+        evaluate_run("run", [override] if override else [])
+    if override is None:
+        caplog.set_level("INFO", "modmap")
+        evaluate_run("run", ["input.path=data.csv"])
+        assert "other data: 230 samples" in caplog.text
+
+
+def test_eval_scores_another_sheet_whole_by_the_saved_scaling():
+    new = NEW.assign(area=NEW.area + 500)
+    with pd.ExcelWriter("data.xlsx") as book:
+        HOUSES.to_excel(book, sheet_name="old", index=False)
+        new.to_excel(book, sheet_name="new", index=False)
+    train("data.xlsx", "price")
+    expected = metrics.mean_absolute_error(new.price, outputs_by_hand(new)[:, 0])
+    assert evaluate_run("run", ["input.sheet=1"])["test_mae"] == pytest.approx(expected, rel=1e-4)
 
 
 def test_another_forward_pass_and_a_model_of_ones_own_fit_in():

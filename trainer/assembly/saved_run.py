@@ -16,6 +16,7 @@ from trainer.assembly.graft import graft
 from trainer.assembly.resolve import resolve
 from trainer.base import BaseTrainer
 from trainer.distributed.layout import lone_device
+from trainer.engine.predictions import in_target_units
 from trainer.errors import OptsError, RunFolderError
 from trainer.opts.frozen import FrozenDict, freeze
 from trainer.opts.interpolate import escape
@@ -51,7 +52,7 @@ def load_run(
     """Imports the model's module as the opts name it. Give `base` if the run had its own."""
     trainer = reopen(folder, FOR_THE_MODEL, base=base)
     path, trainer.device = trainer.folder, torch.device(device)
-    model = trainer._saved_model()
+    model = in_target_units(trainer._saved_model(), trainer.data_spec)
     return SavedRun(path, model, trainer.opts, trainer.data_spec, read_result(path))
 
 

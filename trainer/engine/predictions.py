@@ -1,10 +1,25 @@
 """Turns a model's scores into what a person wants to read."""
 
+import functools
 from typing import Any
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from trainer.errors import DataError
+
+
+def in_target_units(model: nn.Module, data_spec: Any) -> nn.Module:
+    """Has a model that learnt a standardised target give the target itself."""
+    if isinstance(data_spec, dict) and (scaling := data_spec.get("output_scaling")):
+        dtype = getattr(torch, scaling.get("dtype", "float32"))
+        hook = functools.partial(_unscaled, scaling["mean"], scaling["scale"], dtype)
+        model.register_forward_hook(hook)
+    return model
+
+
+def _unscaled(mean: float, scale: float, dtype: torch.dtype, _: Any, __: Any, output: Any) -> Any:
+    return getattr(output, "logits", output).to(dtype) * scale + mean
 
 
 def prediction_columns(prediction: Tensor, data_spec: Any) -> dict[str, list[Any]]:

@@ -18,7 +18,7 @@ from trainer.errors import DataError
 class OtherData:
     """Tells an input that a saved run is scoring data that it wasn't trained beside."""
 
-    #: The input's options that now differ from the run's.
+    #: The input's options that were overridden.
     options: frozenset[str]
 
 

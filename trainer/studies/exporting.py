@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from trainer.assembly.contracts import has_own
 from trainer.assembly.saved_run import FOR_USE, Folder, reopen
 from trainer.base import BaseTrainer
+from trainer.engine.predictions import in_target_units
 from trainer.engine.splits import load_split
 from trainer.errors import DataError, ModmapError, RunFolderError, TrainingError
 
@@ -74,11 +75,11 @@ def _write_program(trainer: BaseTrainer, file: Path) -> None:
         if isinstance(tensor, Tensor) and tensor.ndim:
             lengths = range(1, tensor.ndim if tensor.ndim < 4 else 0)  # An image keeps its size.
             shapes[tensor] = {0: Dim.DYNAMIC, **dict.fromkeys(lengths, Dim.AUTO)}
-    causes = []
+    model, causes = in_target_units(trainer.model, trainer.data_spec), []
     for is_strict in (False, True):  # Only the strict tracer follows `len(batch)`.
         try:
             program = torch.export.export(
-                trainer.model, arguments, keywords, dynamic_shapes=shapes, strict=is_strict
+                model, arguments, keywords, dynamic_shapes=shapes, strict=is_strict
             )
             break
         except Exception as error:  # torch raises a dozen kinds, and lets the model's own through.

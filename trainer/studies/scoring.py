@@ -1,8 +1,8 @@
 """Scores a saved run on its own test split, or on other data."""
 
 import logging
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from trainer.assembly.saved_run import FOR_USE, Folder, reopen, saved_opts
@@ -16,6 +16,9 @@ from trainer.store.record import read_record
 
 _log = logging.getLogger("modmap")
 
+#: Options that cut a split into other samples, and leave it the same split.
+_LENGTHS = frozenset({"context", "max_length"})
+
 
 def evaluate_run(
     folder: Folder, overrides: Sequence[str] = (), base: type[BaseTrainer] = BaseTrainer
@@ -24,8 +27,8 @@ def evaluate_run(
     trainer = reopen(folder, (*FOR_USE, "meter"), overrides, base)
     trainer._recall()
     with random_state_kept(trainer.device):
-        dataset = _scored_data(trainer)
-    whose = "the run's test split" if trainer.other_data is None else "other data"
+        dataset, is_own = _scored_data(trainer, overrides)
+    whose = "the run's test split" if is_own else "other data"
     size = f": {len(dataset):,} samples" if hasattr(dataset, "__len__") else ""
     _log.info("Scoring %s%s.", whose, size)
     with trainer._in_use():
@@ -33,30 +36,55 @@ def evaluate_run(
         return as_plain_data(trainer.run_testing_net("test"), "run_testing_net")
 
 
-def _scored_data(trainer: BaseTrainer) -> Any:
-    """The run's own files, wherever they now lie, give its test split and not what it learnt."""
-    saved, get, seed = read_record(trainer.folder), trainer.get_input_dataset, trainer._seed
-    before, now = (
-        opts["input"]["input_name_py"] or {} for opts in (saved_opts(trainer.folder), trainer.opts)
-    )
-    changed = frozenset(name for name in before if now.get(name) != before[name])
-    is_renamed = any(isinstance(now.get(name), str | list) for name in changed)
-    with suppress(ModmapError):  # Other data needn't be fit to train on.
-        test = load_split(get, "test", seed)
-        if test is not None and changed and not is_renamed:
-            return test
-        is_own = test is not None and fingerprint(test) == saved.data_checksums.get("test")
-        if is_own and is_renamed:  # The new file may be meant instead of the same test file.
-            train = load_splits(get, trainer._settings.input.val, seed)["train"]
-            is_own = fingerprint(train) == saved.data_checksums["train"]
-        if is_own:
-            return test
-    if "test" not in saved.data_checksums and not changed:
+def _scored_data(trainer: BaseTrainer, overrides: Sequence[str]) -> tuple[Any, bool]:
+    """And whether it is the run's test split, which its own files give wherever they now lie."""
+    checksums = read_record(trainer.folder).data_checksums
+    named = _overridden_options(trainer, overrides)
+    if "test" in checksums:
+        # Other data needn't be fit to train on, and what is said of it as such would mislead.
+        with suppress(ModmapError), _unlogged():
+            if (test := _own_test_split(trainer, checksums, named)) is not None:
+                return test, True
+    elif not named:
         raise DataError(
             f"the run in {trainer.folder} had no test split. Name the data to score with an "
             "option of its input, such as input.path=FILE or input.folder=FOLDER."
         )
-    trainer.other_data = OtherData(changed) if is_renamed or not changed else None
-    if (test := load_split(get, "test", seed)) is None:
+    trainer.other_data = OtherData(named)
+    if (test := load_split(trainer.get_input_dataset, "test", trainer._seed)) is None:
         raise DataError("the input has no test split to score")
+    return test, fingerprint(test) == checksums.get("test")
+
+
+def _own_test_split(trainer: BaseTrainer, checksums: dict[str, str], named: frozenset[str]) -> Any:
+    get, seed = trainer.get_input_dataset, trainer._seed
+    test = load_split(get, "test", seed)
+    is_same_seed = seed == saved_opts(trainer.folder)["seed"]
+    if test is None or (named and named <= _LENGTHS and is_same_seed):
+        return test
+    if fingerprint(test) != checksums["test"]:
+        return None
+    if named:  # A new training file may be meant instead of the same test file.
+        train = load_splits(get, trainer._settings.input.val, seed)["train"]
+        return test if fingerprint(train) == checksums["train"] else None
     return test
+
+
+def _overridden_options(trainer: BaseTrainer, overrides: Sequence[str]) -> frozenset[str]:
+    """Also those given the value that they had: the file of that name may be a new one."""
+    before, now = (
+        opts["input"]["input_name_py"] or {} for opts in (saved_opts(trainer.folder), trainer.opts)
+    )
+    keys = {override.partition("=")[0].replace(".input_name_py.", ".") for override in overrides}
+    return frozenset(
+        name for name in before if f"input.{name}" in keys or now.get(name) != before[name]
+    )
+
+
+@contextmanager
+def _unlogged() -> Iterator[None]:
+    was_disabled, _log.disabled = _log.disabled, True
+    try:
+        yield
+    finally:
+        _log.disabled = was_disabled

@@ -1,6 +1,7 @@
 """Chooses rows to hold out, so that each class keeps its share."""
 
 import zlib
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
@@ -23,6 +24,17 @@ def stratified(strata: np.ndarray, fraction: float, seed: int, label: str) -> np
     is_held = np.zeros(size, dtype=bool)
     is_held[order[places[may_go[places]]]] = True
     return is_held
+
+
+def stratified_with_copies(
+    contents: Sequence[Hashable], labels: np.ndarray | None, fraction: float, seed: int, label: str
+) -> np.ndarray:
+    """Rows of equal `contents` stay on one side, or the test would show what was learnt."""
+    firsts: dict[Hashable, int] = {}
+    first_rows = [firsts.setdefault(content, row) for row, content in enumerate(contents)]
+    distinct, places = np.unique(first_rows, return_inverse=True)
+    strata = np.zeros_like(distinct) if labels is None else labels[distinct]
+    return stratified(strata, fraction, seed, label)[places]
 
 
 def quantile_strata(values: np.ndarray) -> np.ndarray:
