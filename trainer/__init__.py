@@ -104,8 +104,8 @@ __all__ = [
     "register_builtin_optimizers",
     "register_optimizer",
     "registry",
-    "verify_opts",
     "sweep",
+    "verify_opts",
 ]
 
 # Loaded on first use, the lightest first, so that `modmap --help` doesn't wait for torch.

@@ -1,12 +1,11 @@
 """Prints a comparison. What is too wide for the terminal goes on in a further table."""
 
-import sys
+import textwrap
 from collections.abc import Iterator
 
 from rich.cells import cell_len
-from rich.console import Console
 
-from trainer.cli.display import print_table
+from trainer.cli.display import line_width, print_table
 from trainer.studies.comparing import Comparison
 from trainer.studies.comparison_tables import opts_columns, result_columns
 
@@ -25,7 +24,7 @@ def show_comparison(comparison: Comparison) -> None:
         reason = run.problem.partition("\n")[0]
         print(_printable(f"  {run.folder}: {run.status}"))
         if reason:
-            print(_printable(f"    {reason}"))
+            print(textwrap.indent(textwrap.fill(_printable(reason), line_width() - 4), " " * 4))
 
 
 def _show_tables(comparison: Comparison) -> None:
@@ -33,7 +32,9 @@ def _show_tables(comparison: Comparison) -> None:
         [(_printable(name), list(map(_printable, cells))) for name, cells in columns.items()]
         for columns in (opts_columns(comparison), result_columns(comparison))
     )
-    room = Console().width if sys.stdout.isatty() else sys.maxsize
+    room = line_width()
+    if _width(opts + results) > room:
+        opts = [(name.replace(".", ".\n", 1), cells) for name, cells in opts]
     tables = [opts + results]
     if _width(tables[0]) > room:
         # Each table begins with what tells its rows apart: the opts if they are short.
@@ -58,7 +59,8 @@ def _split(lead: list[Column], columns: list[Column], room: int) -> Iterator[lis
 
 
 def _width(columns: list[Column]) -> int:
-    return sum(max(map(cell_len, [name, *cells])) + _GAP for name, cells in columns) - _GAP
+    widths = (max(map(cell_len, [*name.split("\n"), *cells])) for name, cells in columns)
+    return sum(width + _GAP for width in widths) - _GAP
 
 
 def _printable(text: str) -> str:

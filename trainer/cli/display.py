@@ -31,6 +31,11 @@ def show_log(level: int = logging.INFO) -> None:
     log.setLevel(level)
 
 
+def line_width() -> int:
+    """In a pipe there is no limit, so that a line stays one line, for grep."""
+    return Console().width if sys.stdout.isatty() else sys.maxsize
+
+
 def format_metrics(metrics: dict[str, Any]) -> str:
     numbers = {name: value for name, value in metrics.items() if isinstance(value, int | float)}
     return "  ".join(f"{name} {value:.5g}" for name, value in numbers.items())

@@ -2,16 +2,20 @@
 
 import sys
 import time
+from collections.abc import Iterable
 from datetime import timedelta
 from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.table import Column
 
-from trainer.cli.display import format_metrics
+from trainer.cli.display import format_metrics, line_width
 from trainer.setting_up import count_parameters
 
 _SECONDS_BETWEEN_LINES = 5
+#: The columns that the shortest bar, the time left and the gaps take.
+_BAR_AND_TIME = 17
 
 
 class ProgressDisplay:
@@ -37,10 +41,16 @@ class ProgressDisplay:
         self._began, self._last_line = time.monotonic(), -float("inf")
         size = count_parameters(trainer.model)
         place = trainer.device.type + (f", {trainer.world_size} ranks" * (trainer.world_size > 1))
-        print(f"Training {size:,} parameters on {place}, into {trainer.folder}", flush=True)
+        opening = f"Training {size:,} parameters on {place},"
+        print(_wrapped(opening, [f"into {trainer.folder}"], " ", indent=0), flush=True)
         if sys.stdout.isatty():
-            status = TextColumn("{task.description}", markup=False)
-            columns = BarColumn(24), MofNCompleteColumn(), status, TimeRemainingColumn()
+            # The bar gives way first, and then the status. The step and the time stay whole.
+            columns = (
+                BarColumn(24),
+                MofNCompleteColumn(table_column=Column(no_wrap=True)),
+                TextColumn("{task.description}", markup=False),
+                TimeRemainingColumn(table_column=Column(no_wrap=True)),
+            )
             self._bar = Progress(*columns, console=Console(), refresh_per_second=4)
             self._task = self._bar.add_task("", total=self._total, completed=trainer.step)
             self._bar.start()
@@ -56,7 +66,9 @@ class ProgressDisplay:
         shown = {k.removeprefix("train_"): v for k, v in row.items() if k.endswith(("loss", "lr"))}
         status = f"{format_metrics(shown)}  {rate:,.1f} steps/s"
         if self._bar is not None:
-            self._bar.update(self._task, completed=step, description=status)
+            room = line_width() - 2 * len(str(self._total or step)) - _BAR_AND_TIME
+            shown_status = status if len(status) <= room else status[: max(0, room - 1)] + "…"
+            self._bar.update(self._task, completed=step, description=shown_status)
             return
         self._last_line = now
         if self._total is None or not rate:
@@ -67,7 +79,19 @@ class ProgressDisplay:
 
     def on_evaluation(self, trainer: Any, metrics: dict[str, Any]) -> None:
         if self._is_shown:
-            print(f"step {trainer.step}  {format_metrics(metrics)}", flush=True)
+            each = (format_metrics({name: value}) for name, value in metrics.items())
+            print(_wrapped(f"step {trainer.step}", filter(None, each), "  "), flush=True)
 
     def on_end(self, trainer: Any, result: Any) -> None:
         self.__exit__()
+
+
+def _wrapped(opening: str, parts: Iterable[str], gap: str, indent: int | None = None) -> str:
+    """Lines break only between parts, so that a name stays with its value."""
+    lines, width = [opening], line_width()
+    for part in parts:
+        if len(lines[-1] + gap + part) <= width:
+            lines[-1] += gap + part
+        else:
+            lines.append(" " * (len(opening + gap) if indent is None else indent) + part)
+    return "\n".join(lines)

@@ -1,6 +1,7 @@
 """Sets runs side by side: the opts that differ, and each metric over the seeds."""
 
 import json
+import math
 import os
 import statistics
 from collections.abc import Iterable
@@ -10,8 +11,8 @@ from typing import Any
 
 from trainer.errors import RunFolderError
 from trainer.store.files import digest, strict_json
-from trainer.studies.logged_run import LoggedRun, by_importance, runs_under
-from trainer.studies.shown_opts import HIDDEN, Secrets, flat_opts
+from trainer.studies.logged_run import LoggedRun, by_importance, is_number, runs_under
+from trainer.studies.shown_opts import HIDDEN, Secrets, flat_opts, shown
 
 Folder = str | os.PathLike[str]
 
@@ -90,6 +91,7 @@ def compare_runs(folders: Folder | Iterable[Folder]) -> Comparison:
     runs = [LoggedRun.read(folder) for folder in _run_folders(folders)]
     settings = _grouped([run for run in runs if run.status != "damaged"])
     keys = _label(settings)
+    settings.sort(key=lambda setting: [_order(setting.opts.get(key)) for key in keys])
     names = dict.fromkeys(name for setting in settings for name in setting.metrics)
     damaged = [run for run in runs if run.status == "damaged"]
     return Comparison(keys, sorted(names, key=by_importance), settings, damaged)
@@ -135,8 +137,8 @@ def _label(settings: list[Setting]) -> list[str]:
     keys = [key for key in dict.fromkeys(k for own in real for k in own) if _differs(key, real)]
     stems = list(dict.fromkeys(key.partition(".")[0] for own in real for key in own))
     keys.sort(key=lambda key: stems.index(key.partition(".")[0]))
-    for setting, own, shown in zip(settings, real, safe, strict=True):
-        setting.opts = {key: shown.get(key, HIDDEN) for key in keys if key in own}
+    for setting, own, hidden in zip(settings, real, safe, strict=True):
+        setting.opts = {key: hidden.get(key, HIDDEN) for key in keys if key in own}
     for key, describe in (("code", _code), ("folder", lambda run: str(run.folder))):
         values = list(map(describe, firsts))
         labels = [_text(setting.opts) for setting in settings]
@@ -162,6 +164,10 @@ def _differs(key: str, flats: list[dict[str, Any]]) -> bool:
 
 def _text(value: Any) -> str:
     return json.dumps(value, sort_keys=True)
+
+
+def _order(value: Any) -> tuple[float, str]:
+    return (value, "") if is_number(value) else (-math.inf, shown(value) * bool(value))
 
 
 def _seed(run: LoggedRun) -> int | None:

@@ -82,8 +82,9 @@ def _look(trainer: "BaseTrainer", split: str, examiner: Examiner) -> dict[str, A
                 count += len(step[0])
             except Exception as error:
                 problem = _described(error)
+    problem = next(filter(None, trainer._ranks.everyones(problem)), "")
     try:
-        if count and is_of_use and not problem:
+        if count and is_of_use and not problem and trainer.rank == 0:
             total = None if is_stream(feed.dataset) else len(feed.dataset)
             found = {**examiner.findings(), "samples": count, "total": total}
     except Exception as error:

@@ -1,7 +1,7 @@
 """Lays out charts for charts.html. Places are percentages, so text keeps its size at any width."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +9,10 @@ Point = tuple[float, float]
 
 MOST_CHARTS = 24
 _MOST_DOTS = 24
-#: A loss that spans more than this factor would be a flat line on a linear axis.
+#: Beyond this factor, within a loss or between lines, a linear axis would show a flat line.
 _LOG_SPAN = 50
+#: A log axis ends this far below the lowest peak, since a loss or a rate may reach 0.
+_LOG_DEPTH = 1e-6
 
 
 @dataclass
@@ -20,12 +22,26 @@ class Line:
     style: str
     #: In the order of x.
     points: Sequence[Point]
+    #: A run that blew up mustn't flatten the others. Its line stops at the chart's edge.
+    sets_scale: bool = True
 
 
 @dataclass
 class Axis:
-    place: Callable[[float], float]
-    ticks: list[tuple[float, str]]
+    low: float
+    high: float
+    values: list[float]
+    is_log: bool = False
+
+    def place(self, value: float) -> float:
+        if self.is_log:
+            value = math.log10(value) if value > 0 else self.low
+        return round(min(max(100 * (value - self.low) / (self.high - self.low), 0), 100), 2)
+
+    @property
+    def ticks(self) -> list[tuple[float, str]]:
+        is_large = max(map(abs, self.values), default=0) >= 1e4
+        return [(self.place(value), _tick(value, is_large)) for value in self.values]
 
     @classmethod
     def linear(cls, low: float, high: float, is_whole: bool = False) -> "Axis":
@@ -36,9 +52,7 @@ class Axis:
         gap = next(power * n for n in (1, 2, 5, 10, 20) if (high - low) / (power * n) <= 5)
         gap = max(gap, 1) if is_whole else gap
         first, last = math.ceil(low / gap - 1e-9), math.floor(high / gap + 1e-9)
-        axis = cls(lambda value: round(100 * (value - low) / (high - low), 2), [])
-        axis.ticks = [(axis.place(n * gap), _tick(n * gap)) for n in range(first, last + 1)]
-        return axis
+        return cls(low, high, [n * gap for n in range(first, last + 1)])
 
     @classmethod
     def around(cls, low: float, high: float) -> "Axis":
@@ -49,9 +63,7 @@ class Axis:
     def logarithmic(cls, low: float, high: float) -> "Axis":
         bottom, top = math.log10(low) - 0.16, math.log10(high) + 0.16
         powers = range(math.ceil(bottom), math.floor(top) + 1, math.ceil((top - bottom) / 6))
-        axis = cls(lambda value: round(100 * (math.log10(value) - bottom) / (top - bottom), 2), [])
-        axis.ticks = [(axis.place(10.0**power), _tick(10.0**power)) for power in powers]
-        return axis
+        return cls(bottom, top, [10.0**power for power in powers], is_log=True)
 
 
 def line_chart(
@@ -63,16 +75,12 @@ def line_chart(
     stretches: int = 240,
 ) -> dict[str, Any]:
     """`marks` are steps, each with what happened there."""
-    values = [y for line in lines for _, y in line.points]
-    low, high = min(values), max(values)
-    is_log = "loss" in title or "perplexity" in title
-    is_log &= low > 1e-300 and high > _LOG_SPAN * low
-    y = Axis.logarithmic(low, high) if is_log else Axis.around(0 if from_zero else low, high)
+    scaled = [line for line in lines if line.sets_scale] or lines
+    y = _value_axis(title, [[y for _, y in line.points] for line in scaled], from_zero)
     last = max([1, *(line.points[-1][0] for line in lines), *(step for step, _ in marks)])
     x = Axis.linear(0, last, is_whole=True)
     return {
         "title": title,
-        "is_log": is_log,
         "x": x,
         "y": y,
         "x_label": "step",
@@ -87,6 +95,16 @@ def scatter_chart(title: str, points: Sequence[Point]) -> dict[str, Any]:
     axis = Axis.around(min(values), max(values))
     cloud = "".join(f"M{axis.place(x):.1f} {axis.place(y):.1f}h.01" for x, y in points)
     return {"title": title, "x": axis, "y": axis, "x_label": "true", "cloud": cloud}
+
+
+def _value_axis(title: str, lines: list[list[float]], from_zero: bool) -> Axis:
+    peaks, low = sorted(map(max, lines)), min(map(min, lines))
+    if low >= 0 and peaks[0] > 0 and not from_zero:
+        least = min(value for line in lines for value in line if value > 0)
+        is_loss = "loss" in title or "perplexity" in title
+        if peaks[-1] > _LOG_SPAN * (least if is_loss else peaks[0]):
+            return Axis.logarithmic(max(least, peaks[0] * _LOG_DEPTH, 1e-300), peaks[-1] + 1e-300)
+    return Axis.around(0 if from_zero else low, peaks[-1])
 
 
 def _drawn(line: Line, x: Axis, y: Axis, stretches: int) -> dict[str, Any]:
@@ -110,8 +128,8 @@ def _drawn(line: Line, x: Axis, y: Axis, stretches: int) -> dict[str, Any]:
     return {**drawn, "path": path(means), "extremes": path(extremes), "dots": []}
 
 
-def _tick(value: float) -> str:
+def _tick(value: float, is_large: bool) -> str:
     for size, letter in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
-        if size <= abs(value) < 1000 * size and abs(value) >= 1e4:
+        if size <= abs(value) < 1000 * size and is_large:
             return f"{value / size:.7g}{letter}"
     return f"{value:.7g}".replace("e-0", "e-")

@@ -20,9 +20,10 @@ def draw_comparison(comparison: Comparison, file: Path) -> None:
     for number, (setting, style) in enumerate(zip(comparison.settings, styles, strict=True), 1):
         for run in setting.runs:
             label = f"{number}: {run.folder.name}, {run.status}"
-            own = f"{style} n{number} {'' if run.status == 'finished' else 'dotted'}"
+            is_finished = run.status == "finished"
+            own = f"{style} n{number} {'' if is_finished else 'dotted'}"
             for name, points in series_in(run.rows()).items():
-                lines.setdefault(name, []).append(Line(label, own, points))
+                lines.setdefault(name, []).append(Line(label, own, points, is_finished))
     names = sorted(lines, key=by_importance)
     page = render(
         "comparison.html",
