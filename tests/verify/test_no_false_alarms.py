@@ -1,0 +1,130 @@
+"""What is sound passes, and what isn't promised is skipped."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.support import modmap, write
+from tests.verify.kit import OPTS, QUICK, statuses, verified, write_stages
+from trainer import OptsError, verify_opts
+
+MADE = "self.drop = nn.Dropout(0.2)"
+STREAM = """
+    class Stream(torch.utils.data.IterableDataset):
+        def __init__(self, split):
+            self.all, self.at = Sentences(split), 0
+
+        def __iter__(self):
+            while self.at < len(self.all):
+                self.at += 1
+                yield self.all[self.at - 1]
+            self.at = 0
+
+        def state_dict(self):
+            return {"at": self.at}
+
+        def load_state_dict(self, state):
+            self.at = state["at"]
+"""
+
+
+def synthetic(*overrides, only=QUICK):
+    opts = {
+        "input": {"input_name_py": {"name": "synthetic", "shape": [1, 8, 8], "train_size": 300}},
+        "model": {
+            "model_name_py": {"name": "convnet", "channels": [4], "dropout": 0.3},
+            "forward_pass_py": "classification",
+            "optimizer_py": {"name": "adamw", "lr": 0.03},
+            "parameter_update_py": {"name": "standard", "schedule": "cosine", "clip_norm": 1.0},
+        },
+        "epoch_iter": {"num_steps": 5000, "global_batch_size": 64},
+    }
+    return verify_opts(opts, overrides, only=only)
+
+
+def test_the_command_passes_a_sound_experiment_and_leaves_no_run():
+    write_stages()
+    Path("opts.json").write_text(json.dumps({**OPTS, "callbacks": ["tensorboard"]}))
+    kept = Path(write("runs/opts/notes.txt", "mine"))
+    done = modmap("verify", "opts.json")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "10 passed." in done.stdout and max(map(len, done.stdout.splitlines())) <= 80
+    assert list(Path("runs").rglob("*.*")) == [kept]
+
+
+def test_the_command_fails_with_a_check_and_refuses_an_unknown_one():
+    from click.testing import CliRunner
+
+    from trainer.cli.main import main
+
+    write_stages(("(1000, 60)", "(0, 60)"))
+    Path("opts.json").write_text(json.dumps(OPTS))
+    done = CliRunner().invoke(main, ["verify", "opts.json", "--only", "leak", "--json"])
+    assert done.exit_code == 1 and json.loads(done.stdout)["leak"]["stage"] == "input"
+    with pytest.raises(OptsError, match="Did you mean 'resume'"):
+        verify_opts(OPTS, only=["resum"])
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ["algorithms=[mixup]"],
+        ["optimizer=hybrid_muon_adamw", "runtime.precision=bf16"],
+        ["algorithms=[{name: swa, start: 4000, every: 100}]"],
+        ["algorithms=[scale_schedule/0.1, ema]"],
+        [
+            *("input.val=0.1", "output.best={metric: val_loss, mode: max}"),
+            "callbacks=[{name: early_stopping, patience: 1, mode: max}]",
+        ],
+    ],
+    ids=lambda overrides: overrides[-1],
+)
+def test_dropout_batch_norm_and_more_raise_no_alarm(overrides):
+    result = synthetic(*overrides)
+    assert statuses(result) == {}, str(result)
+
+
+def test_a_loss_that_couples_samples_is_not_split():
+    result = synthetic("input.task=pairs", "input.shape=[6]", "model=mlp", "forward=info_nce")
+    assert statuses(result) == {"split": "skipped", "evaluation": "skipped"}, str(result)
+
+
+def test_noise_in_the_forward_pass_is_allowed_for():
+    result = verified(("return self.head(x)", "return self.head(x + 0.1 * torch.randn_like(x))"))
+    assert statuses(result) == {"split": "skipped", "evaluation": "skipped"}, str(result)
+
+
+def test_a_stream_with_a_state_passes():
+    result = verified(("return Sentences(split)", "return Stream(split)"), more=STREAM)
+    assert statuses(result) == {}, str(result)
+
+
+def test_frozen_and_seldom_used_parameters_are_no_fault():
+    frozen = MADE, f"{MADE}; self.places.requires_grad_(False); self.rare = nn.Linear(48, 48)"
+    seldom = "return self.head(x)", "return self.head(self.rare(x) if ids.max() > 99 else x)"
+    result = verified(frozen, seldom, only=["gradients"])
+    assert statuses(result) == {"gradients": "skipped"} and "rare" in result["gradients"].detail
+
+
+def test_what_loading_leaves_on_self_is_there_in_every_run():
+    left = "    return Sentences(split)", "    self.padding = -100\n    return Sentences(split)"
+    result = verified(left, ("targets != -100", "targets != self.padding"))
+    assert statuses(result) == {}, str(result)
+
+
+def test_data_is_loaded_three_times_and_a_large_test_split_is_not_scored():
+    loading = "    return Sentences(split)"
+    noted = loading, f"    print(split, file=open('loads', 'a'))\n{loading}"
+    result = verified(noted, ("(1000, 60)", "(1000, 10**9)"))
+    assert statuses(result) == {} and "of 1,000,000,000 test" in result["leak"].detail
+    assert Path("loads").read_text().split().count("train") == 3
+
+
+def test_samples_that_repeat_by_nature_are_no_leak():
+    common = (
+        "manual_seed(self.first + index)",
+        "manual_seed(self.first + index if index % 6 else 0)",
+    )
+    result = verified(common, only=["leak"])
+    assert statuses(result) == {} and "10 repeat" in result["leak"].detail
