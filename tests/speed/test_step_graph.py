@@ -11,7 +11,7 @@ from torch.utils.data import TensorDataset
 
 from tests.engine.kit import logged, sgd, train, train_with_a_stop
 from tests.speed import stand_in
-from tests.speed.kit import ROWS, assert_same_run, cross_entropy, given, notes, why_not
+from tests.speed.kit import ROWS, assert_same_run, cross_entropy, given, notes, used, why_not
 from trainer import TrainingError
 from trainer.engine import gradients, health, norms, tally
 from trainer.speed import step_graph
@@ -26,7 +26,9 @@ class Machine:
     def __init__(self, gpus):
         self.place, self.replays = f"distributed.num_gpus={gpus}", []
 
-    def compare(self, *overrides, data=ROWS, forward=cross_entropy, stop=None, **options):
+    def compare(
+        self, *overrides, data=ROWS, forward=cross_entropy, stop=None, tolerance=0, **options
+    ):
         """Gives the run with the graph."""
         options = {"model": mlp, "optimizer": "adamw", "num_steps": 9, **options}
         options.setdefault("global_batch_size", 4)
@@ -35,7 +37,7 @@ class Machine:
             run = train(*common, GRAPH, **options)
         else:
             run = train_with_a_stop(stop, *common, GRAPH, **options)
-        assert_same_run(run, train(*common, given(fused_optimizer=True), **options))
+        assert_same_run(run, train(*common, given(fused_optimizer=True), **options), tolerance)
         return run
 
 
@@ -194,11 +196,15 @@ def test_a_piece_that_an_override_replaces_is_not_gone_round(machine):
 
 @pytest.mark.parametrize(
     "scale",
-    [lambda batch: batch[0].max().item(), lambda batch: random.random()],
+    [lambda batch: batch[0].max().item(), lambda batch: random.uniform(0, 1)],
     ids=["item", "draw"],
 )
 def test_a_pass_that_a_replay_could_not_repeat_only_leaves_the_graph_out(machine, scale):
-    run = machine.compare(forward=lambda s, m, batch: cross_entropy(s, m, batch) * scale(batch))
+    def forward(self, model, batch):
+        return cross_entropy(self, model, batch) * scale(batch)
+
+    run = machine.compare(forward=forward, tolerance=1e-6)  # A trace keeps a draw in float64.
+    assert "trace" in used(run)
     assert why_not(run, "cuda_graph")
 
 

@@ -5,9 +5,11 @@ import logging
 import random
 import warnings
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 from torch.utils.data import TensorDataset
 
 from tests.engine.kit import Drawn, assemble, train
@@ -99,10 +101,25 @@ def test_a_pass_with_python_state_or_decisions_stays_eager(speed, options, reaso
 
 def test_numbers_that_the_pass_reads_or_draws_stay_live():
     def forward(self, model, batch):
-        scale = batch[0].abs().max().item() * random.random() * torch.rand(())
+        scale = batch[0].abs().max().item() * random.uniform(0, 1) * torch.rand(())
         return cross_entropy(self, model, batch) * scale
 
-    as_if_off(EVERYTHING, forward=forward)
+    assert "trace" in used(as_if_off(EVERYTHING, forward=forward))
+
+
+def test_numpys_numbers_still_come_from_numpy():
+    def forward(self, model, batch):
+        is_rare = torch.from_numpy(np.random.rand(1)) < 0.1
+        return cross_entropy(self, model, batch) * (1 + is_rare.sum())
+
+    assert why_not(as_if_off(EVERYTHING, forward=forward, num_steps=20), "trace")
+
+
+def test_a_pass_that_checkpoints_its_own_activations_stays_eager():
+    def forward(self, model, batch):
+        return checkpoint(model, batch[0], use_reentrant=False).square().mean()
+
+    assert "run again" in why_not(as_if_off(EVERYTHING, forward=forward), "trace")
 
 
 def test_a_generator_of_the_models_own_is_not_advanced_by_trials():
@@ -287,17 +304,13 @@ def test_a_program_that_fails_later_gives_way_to_the_eager_pass(monkeypatch):
 def test_a_write_through_a_view_that_the_trial_batch_does_not_show_is_kept():
     class Capping(ConvNet):
         def forward(self, images):
-            features = self.features(images)
+            features = self.features(images) * 1
             features.view(len(images), -1).clamp_(max=images.amax().exp() + 1)
             return self.head(features.flatten(1))
 
-    class Doubled(Capping):
-        def features(self, images):
-            return super().features(images) * 1
-
     images = torch.cat([IMAGES.tensors[0][:4] + 5, IMAGES.tensors[0][4:] - 9])
     run = as_if_off(
-        EVERYTHING, TensorDataset(images, IMAGES.tensors[1]), model=Doubled, num_steps=3
+        EVERYTHING, TensorDataset(images, IMAGES.tensors[1]), model=Capping, num_steps=3
     )
     assert "nothing to act on" in why_not(run, "rewrites.channels_last")
 

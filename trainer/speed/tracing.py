@@ -22,8 +22,14 @@ Program = Callable[..., Any]
 
 #: What a trace gives for a call that its guards don't admit.
 MISS = object()
-#: Ranks make different numbers of trial passes, so a pass that talks would hang them.
-_COLLECTIVE = re.compile(r"c10d|torch\.distributed")
+#: Dynamo would otherwise replay side effects, and draw numpy's numbers from torch's generator.
+_STRICTLY = {"side_effect_replay_policy": "error", "use_numpy_random_stream": True}
+#: Calls that a graph mustn't hold. Ranks make different numbers of trial passes, so talking would
+#: hang them. A graph's checkpoint draws other dropout masks for the backward pass.
+_UNSOUND = {
+    r"c10d|torch\.distributed": "the ranks talk during the forward pass",
+    r"activation_checkpoint": "blocks are run again during the backward pass",
+}
 
 
 class LeftOutError(Exception):
@@ -55,13 +61,14 @@ class Trace:
             own, backend=self._backend, fullgraph=True, dynamic=False, options=options
         )
         with left_out_on_failure("the forward pass can't be traced"), suppress(_AdmittedError):
-            with torch._dynamo.config.patch(side_effect_replay_policy="error"):
+            with torch._dynamo.config.patch(_STRICTLY):
                 compiled(batch)
             raise LeftOutError("the forward pass gave no graph")
         if any("._at.step=" in each for each in self._read):
             raise LeftOutError("the forward pass reads self.step")
-        if any(_COLLECTIVE.search(_name_of(node)) for node in self.nodes()):
-            raise LeftOutError("the ranks talk during the forward pass")
+        for pattern, reason in _UNSOUND.items():
+            if any(re.search(pattern, _name_of(node)) for node in self.nodes()):
+                raise LeftOutError(reason)
         self._guarded = torch._dynamo.run(own)  # Never traces again.
         shapes = [(t.dtype, t.shape, t.stride(), t.requires_grad) for t in self.inputs]
         facts = repr((self.graph.code, shapes, sorted(self._read)))
@@ -120,7 +127,7 @@ def cause_of(error: Exception) -> str:
 
 
 def _name_of(node: Node) -> str:
-    return f"{getattr(node.target, '__module__', '')} {node.target}"
+    return "" if isinstance(node.target, str) else f"{node.target.__module__} {node.target}"
 
 
 @contextmanager

@@ -47,10 +47,10 @@ class Tuner:
         # A run that was made longer may now repay the trials.
         is_longer = old is not None and not given and old.total_steps != run.total_steps
         # Together, since one host may have been replaced, and the ranks talk while they choose.
-        is_new, is_longer, is_traced = run.ranks.largest(
+        is_new, has_grown, is_traced = run.ranks.largest(
             [is_elsewhere, is_longer, bool(old and old.candidate)]
         )
-        if is_new or (is_longer and not is_traced):
+        if is_new or (has_grown and not is_traced):
             wait = _STEPS_BEFORE_GIVEN if given else STEPS_BEFORE_TRIALS
             self._choice = choice = Choice(run.place, run.total_steps, step + wait)
             if given and not given.is_traced:
