@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from module_maps._labels import total_weight
 from trainer import Algorithm, BaseTrainer
 
 #: Where in the outputs one algorithm leaves the next the cross-entropy, and the loss that it gave.
@@ -41,12 +42,13 @@ class CrossEntropy(NamedTuple):
         return sum(terms[1:], terms[0])
 
     def _against_uniform(self, labels: Tensor) -> Tensor:
-        logs, weights = self.log_probabilities, labels != self.ignored
-        is_counted = weights
+        logs, weight = (
+            self.log_probabilities,
+            total_weight(labels, self.class_weights, self.ignored),
+        )
         if self.class_weights is not None:
             logs = logs * self.class_weights.view(-1, *[1] * (logs.ndim - 2))
-            weights = self.class_weights[labels.long() * is_counted] * is_counted
-        return (logs.sum(1) * is_counted).sum() / (weights.sum() * -logs.shape[1])
+        return (logs.sum(1) * (labels != self.ignored)).sum() / (weight * -logs.shape[1])
 
 
 class Retargeting(Algorithm):

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import default_collate
 
-from module_maps.forward_passes._pairs import NO_TARGET
+from module_maps._labels import NO_TARGET
 from trainer import DataError
 
 _TARGET_KEYS = ("label", "labels", "target", "targets")

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from module_maps._labels import NO_TARGET, total_weight
 from trainer import DataError
 
 _CLASS_LOSSES = {f: inspect.signature(f) for f in (functional.cross_entropy, functional.nll_loss)}
@@ -33,10 +34,8 @@ class LossWatch(TorchFunctionMode):
     def _note_weight(self, given: dict[str, Any]) -> None:
         labels, class_weights = given["target"], given.get("weight")
         if given.get("reduction", "mean") == "mean" and not labels.is_floating_point():
-            counted = labels != given.get("ignore_index", -100)
-            if class_weights is not None:
-                counted = class_weights[labels.long() * counted] * counted
-            self.weights.append(counted.sum())
+            ignored = given.get("ignore_index", NO_TARGET)
+            self.weights.append(total_weight(labels, class_weights, ignored))
 
     def _refuse_broadcast(self, result: Any) -> None:
         count = len(self._target) if self._target.ndim else 0

@@ -7,9 +7,8 @@ import torch
 from torch import Tensor
 
 from module_maps._hub import is_from_transformers
+from module_maps._labels import NO_TARGET, total_weight
 from trainer import BaseTrainer, DataError, TrainingError
-
-NO_TARGET = -100
 
 
 def split_pair(batch: Any) -> tuple[Any, Tensor]:
@@ -90,20 +89,17 @@ def class_loss(
     if known_labels > classes and known_labels - 1 != ignored:
         raise _beyond(known_labels - 1, classes)
     target = (target if target.shape == wanted else target.reshape(wanted)).long()
-    is_counted = target != ignored
     try:
         mean = loss(scores, target)
     except (IndexError, RuntimeError):
-        outside = target[is_counted & ((target < 0) | (target >= classes))]
+        outside = target[(target != ignored) & ((target < 0) | (target >= classes))]
         if len(outside):
             raise _beyond(int(outside[0]), classes) from None
         raise
-    weights = is_counted
-    if class_weights is not None:
-        weights = class_weights[target * is_counted] * is_counted
+    weight = total_weight(target, class_weights, ignored)
     if ignored != NO_TARGET:
-        target = torch.where(is_counted, target, NO_TARGET)  # As the meters know it.
-    return {**outputs, "loss": mean, "weight": weights.sum(), "target": target}
+        target = torch.where(target != ignored, target, NO_TARGET)  # As the meters know it.
+    return {**outputs, "loss": mean, "weight": weight, "target": target}
 
 
 def _beyond(label: int, classes: int) -> DataError:

@@ -15,9 +15,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from module_maps._hub import named_model
+from module_maps._labels import NO_TARGET
 from module_maps.forward_passes._own_loss import LossWatch
 from module_maps.forward_passes._pairs import (
-    NO_TARGET,
     as_prediction,
     caller,
     class_loss,

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from module_maps.forward_passes._pairs import NO_TARGET
+from module_maps._labels import NO_TARGET
 from module_maps.inputs._chat_format import PlainFormat
 from module_maps.inputs._chats import Chat
 from module_maps.inputs._holding_out import stratified_with_copies

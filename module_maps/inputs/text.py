@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.utils.data import TensorDataset
 
+from module_maps._labels import NO_TARGET
 from module_maps._writing import check_characters, written_characters
 from module_maps.inputs._download import Download, fetch
 from module_maps.inputs._other_data import check_is_named
@@ -23,8 +24,6 @@ from trainer import BaseTrainer, DataError
 
 #: What `ComponentFactory.create_dataset` gives as the name of the data set.
 dataset_name_option = "path"
-
-_NO_TARGET = -100
 
 
 class TextWindows(TensorDataset):
@@ -42,7 +41,7 @@ class TextWindows(TensorDataset):
         if stride is None:
             padding = 0, -len(inputs) % context
             inputs = functional.pad(inputs, padding)
-            targets = functional.pad(targets, padding, value=_NO_TARGET)
+            targets = functional.pad(targets, padding, value=NO_TARGET)
         super().__init__(
             *(each.unfold(0, context, stride or context) for each in (inputs, targets))
         )

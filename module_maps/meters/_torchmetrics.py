@@ -6,15 +6,13 @@ import torch
 from torch import Tensor
 
 from module_maps._extras import import_extra
+from module_maps._labels import NO_TARGET
 from module_maps.meters._shapes import mismatch, paired_numbers
 from trainer import DataError, as_meter
 
 torchmetrics = import_extra("torchmetrics", "metrics")
 
 Average = Literal["macro", "micro", "weighted", "none"]
-
-
-IGNORED = -100
 
 
 class FromTorchmetrics:
@@ -54,7 +52,7 @@ class OverClasses(FromTorchmetrics):
     """One logit for each sample is binary; a score for each class, multiclass or multilabel."""
 
     def __init__(self, class_name: str, **options: Any) -> None:
-        super().__init__(class_name, ignore_index=IGNORED, validate_args=False, **options)
+        super().__init__(class_name, ignore_index=NO_TARGET, validate_args=False, **options)
 
     def read(self, outputs: dict[str, Any]) -> tuple[Tensor, Tensor, dict[str, Any]]:
         scores, target = torch.atleast_1d(outputs["prediction"].double(), outputs["target"])
@@ -81,10 +79,10 @@ class OverClasses(FromTorchmetrics):
 
     def _check_labels(self, target: Tensor, highest: int) -> None:
         labels = target.double()
-        outside = labels[((labels < 0) | (labels > highest)) & (labels != IGNORED)]
+        outside = labels[((labels < 0) | (labels > highest)) & (labels != NO_TARGET)]
         if len(outside):
             raise DataError(
-                f"the meter {self._class_name} needs labels from 0 to {highest}, or {IGNORED} to "
+                f"the meter {self._class_name} needs labels from 0 to {highest}, or {NO_TARGET} to "
                 f"leave one out; got {float(outside[0]):g}"
             )
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from pydantic import PositiveInt
 
+from module_maps._labels import NO_TARGET
 from trainer import DataError
 
 
@@ -31,7 +32,7 @@ class Accuracy:
         else:
             chosen = scores.topk(min(self._top_k, scores.shape[1]), 1).indices
         self._right += (chosen == labels.unsqueeze(1)).sum()
-        self._counted += (labels != -100).sum()
+        self._counted += (labels != NO_TARGET).sum()
 
     def merge(self, other: "Accuracy") -> None:
         self._right += int(other._right)

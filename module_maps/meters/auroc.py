@@ -9,7 +9,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from module_maps.meters._torchmetrics import IGNORED, OverClasses
+from module_maps._labels import NO_TARGET
+from module_maps.meters._torchmetrics import OverClasses
 
 
 class AUROC(OverClasses):
@@ -23,14 +24,14 @@ class AUROC(OverClasses):
     def read(self, outputs: dict[str, Any]) -> tuple[Tensor, Tensor, dict[str, Any]]:
         scores, labels, task = super().read(outputs)
         if task["task"] == "multiclass":
-            kept = labels[labels != IGNORED]
+            kept = labels[labels != NO_TARGET]
             self._positives += kept.bincount(minlength=task["num_classes"]).cpu()
             self._counted += len(kept)
         else:
             rows = labels.unsqueeze(1) if labels.ndim == 1 else labels
             by_label = rows.transpose(0, 1).flatten(1)
             self._positives += (by_label == 1).sum(1).cpu()
-            self._counted += (by_label != IGNORED).sum(1).cpu()
+            self._counted += (by_label != NO_TARGET).sum(1).cpu()
         return scores, labels, task
 
     def merge(self, other: Any) -> None:
