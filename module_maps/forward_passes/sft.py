@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from module_maps._labels import NO_TARGET
 from module_maps.forward_passes._pairs import (
-    NO_TARGET,
     as_prediction,
     caller,
     class_loss,

@@ -10,6 +10,16 @@ from typing import Any
 from trainer.distributed.layout import STOP_SIGNALS
 
 
+@contextmanager
+def children_that_carry_on() -> Iterator[None]:
+    """A signal to the whole group will leave the processes started meanwhile at work."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
 class StopSignal:
     #: The number of the signal that came, or 0.
     number = 0

@@ -1,7 +1,6 @@
 """Loads micro-batches of a map-style data set, here or in worker processes."""
 
 import multiprocessing
-import signal
 import sys
 from collections.abc import Generator, Iterable
 from typing import Any, Protocol
@@ -9,10 +8,10 @@ from typing import Any, Protocol
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from trainer.distributed.layout import STOP_SIGNALS
 from trainer.engine.batches import BatchBuilder
 from trainer.engine.order import Indices
 from trainer.engine.seeding import derive_seed, seed_generators
+from trainer.engine.signals import children_that_carry_on
 from trainer.errors import ModmapError
 
 
@@ -47,13 +46,9 @@ class SampleSource:
             # Python 3.14's default would pickle the data set, and start without the user's imports.
             multiprocessing_context="fork" if sys.platform == "linux" else None,
         )
-        # The workers inherit the mask: a signal to the whole group must leave them at work.
         others = set(multiprocessing.active_children())
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
-        try:
+        with children_that_carry_on():
             loaded: Any = iter(loader)
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         workers = set(multiprocessing.active_children()) - others
         try:
             for batch in loaded:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, GraphModule
 
+from trainer.engine.signals import children_that_carry_on
 from trainer.speed._nodes import switch_dropout_off
 from trainer.speed.rewrites import REWRITES, rivals
 from trainer.speed.tracing import LeftOutError, Program, Trace, left_out_on_failure
@@ -71,5 +72,6 @@ def _compiled(graph: GraphModule, trace: Trace) -> Program:
     draws = any("rand" in str(node.target) for node in trace.nodes())
     options = {"fallback_random": draws, "deterministic": True}
     # The backward pass would otherwise be compiled later, outside these options and this guard.
-    with torch._functorch.config.patch(force_non_lazy_backward_lowering=True):
+    at_once = torch._functorch.config.patch(force_non_lazy_backward_lowering=True)
+    with at_once, children_that_carry_on():  # A killed compiler would change the plan for good.
         return _inductor.compile(graph, list(trace.inputs), options)
