@@ -19,6 +19,12 @@ def counting(lines, count):
 #: The edits; the check and stage; words of the evidence or cure; other checks that may fail too.
 FAULTS = {
     "unweighted token mean": ([UNWEIGHTED], "split forward", "mean over tokens", "evaluation"),
+    "unweighted mean that the loss barely shows": (
+        [UNWEIGHTED, (RETURNED, f"{RETURNED} / 10")],
+        "split forward",
+        "mean over tokens",
+        "evaluation",
+    ),
     "summed loss": (
         [UNWEIGHTED, ("targets.flatten())", 'targets.flatten(), reduction="sum")')],
         "split forward",

@@ -46,11 +46,11 @@ class Calming(TorchFunctionMode):
                 is_on = arguments[2]
             if chance and is_on:
                 self.seen.add("dropout")
-                holder[key] = 0.0  # type: ignore[index]
+                holder[key] = 0.0
         elif function is functional.batch_norm and keywords["training"] and self._freezes:
             if arguments[1] is None:
                 arguments[1] = arguments[0].new_zeros(arguments[0].shape[1])
-                arguments[2] = arguments[1] + 1
+                arguments[2] = arguments[0].new_ones(arguments[0].shape[1])
             else:
                 self.seen.add("BatchNorm")
             keywords["training"] = False

@@ -16,10 +16,13 @@ from trainer.studies.verify.tape import (
     PER_BATCH,
     Difference,
     Tape,
+    Tolerance,
+    differing,
     first_difference,
     samples_differ,
 )
 
+_FINE = Tolerance(1e-5, 0)
 _TOKENS = "the loss is a mean over tokens: return `weight`, the number that it is the mean over"
 #: By stage.
 CURES = {
@@ -135,7 +138,12 @@ def judge_layout(subject: Subject, tapes: list[Tape], what: str, is_speed: bool 
 def _cause(
     subject: Subject, tapes: list[Tape], difference: Difference, is_speed: bool
 ) -> tuple[str, str, str]:
-    (step, kind, _), steady, detail = difference.place, subject.steady, evidence(difference)
+    steady, loss = subject.steady, difference.place._replace(kind="loss")
+    if difference.place.kind == "gradients" and loss in tapes[0].entries:
+        # An untrained model's loss is much the same on any sample, and so hides a wrong weighting.
+        finely = differing(loss, steady.entries[loss], tapes[0].entries[loss], _FINE, {})
+        difference = finely or difference
+    (step, kind, turn), detail = difference.place, evidence(difference)
     stage = maker_of(subject.first, difference)
     if is_speed and samples_differ(steady, tapes, step, "batch", subject.tolerance):
         return "input", f"in step {step + 1}, the batch differs", ""
@@ -147,12 +155,13 @@ def _cause(
         cure = CURES.get(stage, _BY_LAYOUT) if is_scoring else _BY_LAYOUT
         return stage, detail, _NOT_A_MEAN if is_scalar else cure
     detail = detail.partition(", with no")[0]
-    wholes, parts = steady.parts.get(step, []), [p for t in tapes for p in t.parts.get(step, [])]
-    if len(wholes) == 1 and len(parts) > 1 and (cure := _by_weighting(wholes[0].loss, parts)):
+    wholes = steady.parts.get(step, []) if turn == 0 else []
+    parts = [p for t in tapes for p in t.parts.get(step, [])]
+    if len(wholes) == 1 and len(parts) > 1 and (remedy := _by_weighting(wholes[0].loss, parts)):
         return (
             "forward",
             f"{detail}, though the pieces' losses give the whole's if weighted otherwise",
-            cure,
+            remedy,
         )
     for earlier in PER_BATCH[:-1]:
         if samples_differ(steady, tapes, step, earlier, subject.tolerance):

@@ -1,10 +1,8 @@
-"""Goes on top of an assembled trainer: keeps the run small, and records it on a tape."""
+"""Records a small run on a tape, from the batches to the scores."""
 
 import signal
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,85 +10,25 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 from torch.utils.data import default_collate
 
-from trainer.base import BaseTrainer
 from trainer.distributed.shards import is_sharded, local_part, local_rows
 from trainer.engine.dealing import Share
-from trainer.engine.events import Events
 from trainer.engine.tally import read_outputs
-from trainer.opts.frozen import freeze
 from trainer.store.run_folder import Claim, RunFolder
 from trainer.studies.verify import calm
-from trainer.studies.verify.held import held_values, users_modules
-from trainer.studies.verify.short_feeds import shorten
-from trainer.studies.verify.tape import Part, Tape, leaves
+from trainer.studies.verify.small_run import SmallRun
+from trainer.studies.verify.tape import Part, leaves
 
-#: The batches in an epoch, and in an evaluation, of a large data set.
-BATCHES = 3
 #: Stands for the signal that stops a run. None is sent, and a real one is told from it.
 OWN_STOP = signal.SIGHUP
 
 
-@dataclass
-class Setting:
-    """How one run is to be made."""
-
-    steps: int
-    tape: Tape = field(default_factory=Tape)
-    #: Whether dropout and batch mixing are off, and BatchNorm frozen.
-    is_calm: bool = False
-    drops_mixing: bool = False
-    #: Whether the schedule keeps the real run's length, of which these are the first steps.
-    keeps_length: bool = False
-    #: Whether the output stage and the callbacks that only watch are left on.
-    keeps_outputs: bool = False
-    #: The splits and the data_spec, if they needn't be loaded again.
-    data: tuple[dict[str, Any], Any] | None = None
-    #: Where its gradients are left for other runs, and where it takes another's from.
-    leads: Path | None = None
-    follows: Path | None = None
-    stop_at: int | None = None
-
-
-class Probe(BaseTrainer):
-    _setting: Setting
-    _splits: dict[str, Any]
-    #: What the stages held before and after loading the data.
-    _around_loading: tuple[dict[str, str], dict[str, str]]
-
+class Probe(SmallRun):
     def _note(self, kind: str, value: Any) -> Any:
         return self._setting.tape.add(self.step, kind, value)
-
-    def _held(self, splits: dict[str, Any]) -> dict[str, str]:
-        own = {k: vars(self).pop(k) for k in Probe.__annotations__ if k in vars(self)}
-        try:
-            return held_values(self, users_modules(self), splits)
-        finally:
-            vars(self).update(own)
-
-    def _make_listeners(self, watchers: Sequence[Any]) -> None:
-        super()._make_listeners(watchers)
-        if not self._setting.keeps_outputs:
-            self._callbacks = [c for c in self._callbacks if not getattr(c, "only_watches", False)]
-        if self._setting.drops_mixing:
-            algorithms = self._algorithms.items()
-            self._algorithms = {k: v for k, v in algorithms if not hasattr(v, "on_batch")}
-        self._events = Events(self, [*self._algorithms.values()], self._callbacks)
-
-    def _load_data(self, folder: RunFolder, claim: Claim) -> dict[str, Any]:
-        if self._setting.data is None:
-            before = self._held({})
-            self._splits = super()._load_data(folder, claim)
-            self._around_loading = before, self._held(self._splits)
-            return self._splits
-        self.global_batch_size = claim.opts["epoch_iter"]["global_batch_size"]
-        self.opts, (self._splits, self.data_spec) = freeze(claim.opts), self._setting.data
-        self._ranks.from_first(lambda: folder.check_data(claim, self.data_spec, {}))
-        return self._splits
 
     def _make_feeds(self, splits: dict[str, Any]) -> None:
         super()._make_feeds(splits)
         for split, feed in self._feeds.items():
-            shorten(feed, BATCHES * self.global_batch_size, split == "train")
             self._watch_builder(feed.builder, "training" if split == "train" else "evaluation")
             if self.world_size > 1 and getattr(feed.dataset, "shards_itself", False):
                 phase = "training" if split == "train" else "evaluation"
@@ -110,13 +48,6 @@ class Probe(BaseTrainer):
             builder.assemble = watched(builder.assemble)
         if builder._transform is not None:
             builder.finish = watched(builder.finish)
-
-    def _set_length(self) -> None:
-        super()._set_length()
-        steps = self._setting.steps
-        if not self._setting.keeps_length:  # An algorithm may have scaled it.
-            self._total_steps = steps = max(steps, min(self._total_steps or 0, 2 * steps))
-        self._last_step = steps
 
     def _make_engine(self) -> None:
         if self._setting.is_calm:
@@ -248,25 +179,13 @@ class Probe(BaseTrainer):
 
         return watched
 
-    def check_output(self) -> None:
-        if self._setting.keeps_outputs:
-            super().check_output()
-
     def fun_conclude_operator(self) -> None:
         self._note("final weights", self.model.state_dict())
-        if self._setting.keeps_outputs:
-            super().fun_conclude_operator()
-
-    def assembleAllOutputs(self) -> dict[str, Any]:
-        return super().assembleAllOutputs() if self._setting.keeps_outputs else {}
-
-    def set_speed(self, speed: Any) -> None:
-        runtime = replace(self._settings.runtime, speed=speed)
-        self._settings = replace(self._settings, runtime=runtime)
+        super().fun_conclude_operator()
 
 
 def _counts(batch: Any) -> dict[str, float]:
-    counts = {}
+    counts: dict[str, float] = {}
     for name, values in leaves(batch):
         if values.ndim and (not values.is_floating_point() or values.eq(values.bool()).all()):
             counts |= {

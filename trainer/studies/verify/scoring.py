@@ -12,9 +12,10 @@ from trainer.studies.verify.blame import maker_of
 from trainer.studies.verify.calm import CPU, Calming
 from trainer.studies.verify.findings import Finding, passed, skipped
 from trainer.studies.verify.layouts import CURES
-from trainer.studies.verify.probe import BATCHES, Probe
+from trainer.studies.verify.probe import Probe
 from trainer.studies.verify.repeating import unrepeatable
 from trainer.studies.verify.short_feeds import shorten
+from trainer.studies.verify.small_run import BATCHES
 from trainer.studies.verify.stages import failed, owner_of, stage_of_error
 from trainer.studies.verify.subject import Subject, described
 from trainer.studies.verify.tape import (

@@ -19,7 +19,8 @@ from trainer.opts.load import OptsLike
 from trainer.opts.settings import DEFAULT_GLOBAL_BATCH_SIZE
 from trainer.studies.verify.calm import batch_norms
 from trainer.studies.verify.held import Globals, users_modules
-from trainer.studies.verify.probe import BATCHES, OWN_STOP, Probe, Setting
+from trainer.studies.verify.probe import OWN_STOP, Probe
+from trainer.studies.verify.small_run import BATCHES, Setting
 from trainer.studies.verify.stages import stage_of_error
 from trainer.studies.verify.tape import HALF, SINGLE, Tape, first_difference
 
@@ -138,6 +139,9 @@ class Subject(Runner):
             self.setting.keeps_length = True
             shutil.rmtree(self.scratch / "first", ignore_errors=True)
             return self._first_run()
+        except Exception as error:
+            error.add_note(f"This was in batches of {self.batch}; --batch-size sets another size.")
+            raise
         else:
             self.held = probe._held(probe._splits)
             if _can_share_data(probe, self.held):

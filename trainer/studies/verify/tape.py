@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, is_dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -93,7 +93,8 @@ def leaves(value: Any, name: str = "", depth: int = 0) -> Iterator[tuple[str, Te
     """All the numbers and text in a batch, an output or a state, as dense tensors."""
     if isinstance(value, Tensor):
         if not (is_lazy(value) or value.is_nested):
-            value = (value.full_tensor() if is_sharded(value) else value).detach().to_dense()
+            whole = cast(Any, value).full_tensor() if is_sharded(value) else value
+            value = whole.detach().to_dense()
             yield name, torch.view_as_real(value) if value.is_complex() else value
     elif isinstance(value, int | float | np.number):
         yield name, torch.tensor(float(value), dtype=torch.float64)
