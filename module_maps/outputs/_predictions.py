@@ -19,6 +19,7 @@ _MOST_CHARACTERS = 300
 
 class Predictions:
     least = 256
+    splits: tuple[str, ...] = ("test", "val")
 
     def __init__(self, trainer: BaseTrainer, spec: dict[str, Any]) -> None:
         self._trainer, self._spec = trainer, spec

@@ -1,4 +1,4 @@
-"""What the report shows of a language model: how it goes on from a few held-out openings."""
+"""What the report shows of a language model: how it goes on from a few samples' openings."""
 
 import functools
 from collections.abc import Callable
@@ -23,6 +23,7 @@ def can_write(spec: dict[str, Any]) -> bool:
 
 class Texts:
     least, most = 1, 3
+    splits: tuple[str, ...] = ("test", "val", "train")
 
     def __init__(self, trainer: BaseTrainer, spec: dict[str, Any]) -> None:
         self._trainer, self._vocabulary = trainer, spec.get("vocabulary")

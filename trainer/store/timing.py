@@ -1,6 +1,7 @@
 """timing.jsonl: how fast each start went and how it ended. metrics.jsonl can hold no clock time."""
 
 import json
+import logging
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +11,8 @@ from trainer.errors import RunStopped
 
 NAME = "timing.jsonl"
 _LEAST_SECONDS_APART = 0.05
+
+_log = logging.getLogger("modmap")
 
 
 class TimingLog:
@@ -60,13 +63,20 @@ class TimingLog:
 
 
 def read_timing(folder: Path) -> list[dict[str, Any]]:
-    """The whole entries. An older run has none, and a kill may have cut one short."""
-    entries = []
-    with suppress(OSError):
-        for line in (folder / NAME).read_bytes().splitlines():
-            with suppress(ValueError, KeyError, TypeError):
-                entry = json.loads(line)
-                keys = "start", "step", "seconds", "samples", "waited"
-                if all(0 <= entry[key] < 1e18 for key in keys):
-                    entries.append(entry)
-    return entries
+    """Less a last line that is still being written. An older run has none."""
+    try:
+        lines = (folder / NAME).read_bytes().splitlines(keepends=True)
+    except OSError:
+        return []
+    entries = [_entry(line) for line in lines if line.strip() and line.endswith((b"\n", b"\r"))]
+    if None in entries:
+        _log.warning("Damaged lines of %s are left out, so its times may be off.", folder / NAME)
+    return [entry for entry in entries if entry is not None]
+
+
+def _entry(line: bytes) -> dict[str, Any] | None:
+    with suppress(ValueError, KeyError, TypeError):
+        entry = json.loads(line)
+        if all(0 <= entry[key] < 1e18 for key in ("start", "step", "seconds", "samples", "waited")):
+            return entry
+    return None

@@ -1,4 +1,4 @@
-"""A bounded look at what the final model does with held-out samples, for a run's report."""
+"""A bounded look at what the final model does with some samples, for a run's report."""
 
 import itertools
 import logging
@@ -24,6 +24,8 @@ class Examiner(Protocol):
     #: It wants this many samples, if the time allows: at least, and at most.
     least: int
     most: int
+    #: It gets the first of these that the run has.
+    splits: tuple[str, ...]
 
     def look(self, indices: list[int], batch: Any, forward: Callable[[], dict[str, Any]]) -> bool:
         """Whether it can make anything of such batches. `forward()` gives the pass's outputs."""
@@ -38,7 +40,7 @@ def examine(trainer: "BaseTrainer", examiner: Examiner) -> None:
     All the ranks take the same batches and agree before each, so a forward pass that talks to the
     others finds them there, and a rank that has failed ends the look for all.
     """
-    split = next((name for name in ("test", "val") if name in trainer._feeds), None)
+    split = next((name for name in examiner.splits if name in trainer._feeds), None)
     if split is None or trainer._experiment.whole_batch:
         return
     found: dict[str, Any] = {}
@@ -78,7 +80,7 @@ def _look(trainer: "BaseTrainer", split: str, examiner: Examiner) -> dict[str, A
             if trainer._ranks.largest([step is None])[0]:
                 break
             try:
-                is_of_use = examiner.look(*step, forward)
+                is_of_use = examiner.look(step[0], step[1], forward)
                 count += len(step[0])
             except Exception as error:
                 problem = _described(error)

@@ -20,10 +20,10 @@ def draw_comparison(comparison: Comparison, file: Path) -> None:
     for number, (setting, style) in enumerate(zip(comparison.settings, styles, strict=True), 1):
         for run in setting.runs:
             label = f"{number}: {run.folder.name}, {run.status}"
-            is_finished = run.status == "finished"
+            is_finished, is_sound = run.status == "finished", run.status != "failed"
             own = f"{style} n{number} {'' if is_finished else 'dotted'}"
             for name, points in series_in(run.rows()).items():
-                lines.setdefault(name, []).append(Line(label, own, points, is_finished))
+                lines.setdefault(name, []).append(Line(label, own, points, is_sound))
     names = sorted(lines, key=by_importance)
     page = render(
         "comparison.html",

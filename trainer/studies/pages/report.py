@@ -88,14 +88,22 @@ def _curves(series: dict[str, list[Point]]) -> list[tuple[str, list[Line]]]:
         match = re.fullmatch(r"(train|val|test)_(.+)", name)
         split, quantity = match.groups() if match else ("", name)
         charts.setdefault(quantity, []).append(Line(split, split or "train", points))
-    return sorted(charts.items(), key=lambda item: (item[0] != "loss", not item[1][0].label))
+    # A value that was logged once is a headline, and no curve.
+    curves = [
+        (quantity, lines)
+        for quantity, lines in charts.items()
+        if quantity == "loss" or any(len(line.points) > 1 for line in lines)
+    ]
+    return sorted(curves, key=lambda item: (item[0] != "loss", not item[1][0].label))
 
 
 def _throughput(run: LoggedRun) -> list[Line]:
     """A line for each start, over stretches long enough to even out evaluations."""
     lines, least = [], (run.seconds or 0) / 60
     for place in range(len(run.record.starts)):
-        entries, points = run.timing_of(place), []
+        # Each step's first entry, so that the last evaluation doesn't look like a slowdown.
+        firsts = {entry["step"]: entry for entry in reversed(run.timing_of(place))}
+        entries, points = [firsts[step] for step in sorted(firsts)], list[Point]()
         before = entries[0] if entries else {}
         for entry in entries[1:]:
             seconds, samples = (entry[key] - before[key] for key in ("seconds", "samples"))
