@@ -5,8 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from module_maps._hub import load_tokenizer_of
+from module_maps._labels import NO_TARGET
 from module_maps._writing import written_ids
-from module_maps.forward_passes._pairs import NO_TARGET, split_pair
+from module_maps.forward_passes._pairs import split_pair
 from module_maps.inputs._tokens import written_text
 from trainer import BaseTrainer
 

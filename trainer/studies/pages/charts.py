@@ -71,13 +71,16 @@ def line_chart(
     lines: Sequence[Line],
     marks: Sequence[tuple[int, str]] = (),
     *,
+    last_step: int = 1,
     from_zero: bool = False,
     stretches: int = 240,
 ) -> dict[str, Any]:
     """`marks` are steps, each with what happened there."""
     scaled = [line for line in lines if line.sets_scale] or lines
     y = _value_axis(title, [[y for _, y in line.points] for line in scaled], from_zero)
-    last = max([1, *(line.points[-1][0] for line in lines), *(step for step, _ in marks)])
+    last = max(
+        [1, last_step, *(line.points[-1][0] for line in lines), *(step for step, _ in marks)]
+    )
     x = Axis.linear(0, last, is_whole=True)
     return {
         "title": title,

@@ -1,6 +1,7 @@
 """report.html, drawn from a run folder alone."""
 
 import base64
+import functools
 import logging
 import os
 import re
@@ -58,10 +59,11 @@ def _contents(run: LoggedRun) -> dict[str, Any]:
     marks = [(start["step"], "resumed") for start in starts[1:]]
     marks += [(result["best_step"], "best")] if isinstance(result.get("best_step"), int) else []
     curves, speeds = _curves(series), _throughput(run)
-    charts = [line_chart(title, lines, marks) for title, lines in curves[:MOST_CHARTS]]
+    chart = functools.partial(line_chart, last_step=step)
+    charts = [chart(title, lines, marks) for title, lines in curves[:MOST_CHARTS]]
     if speeds:
         resumes = [mark for mark in marks if mark[1] == "resumed"]
-        charts.append(line_chart("samples per second", speeds, resumes, from_zero=True))
+        charts.append(chart("samples per second", speeds, resumes, from_zero=True))
     return {
         "name": run.folder.resolve().name,
         "run": run,
