@@ -46,11 +46,11 @@ def synthetic(*overrides, only=QUICK):
 def test_the_command_passes_a_sound_experiment_and_leaves_no_run():
     write_stages()
     Path("opts.json").write_text(json.dumps({**OPTS, "callbacks": ["tensorboard"]}))
-    kept = Path(write("runs/opts/notes.txt", "mine"))
+    write("runs/opts/notes.txt", "mine")
     done = modmap("verify", "opts.json")
     assert done.returncode == 0, done.stdout + done.stderr
     assert "10 passed." in done.stdout and max(map(len, done.stdout.splitlines())) <= 80
-    assert list(Path("runs").rglob("*.*")) == [kept]
+    assert list(Path("runs").rglob("*.*")) == [Path("runs/opts/notes.txt")]
 
 
 def test_the_command_fails_with_a_check_and_refuses_an_unknown_one():
