@@ -28,7 +28,8 @@ class Task(lightning.LightningModule):
     def training_step(self, batch):
         images, labels = batch
         images = torch.where(torch.rand(len(images), 1, 1, 1) < 0.5, images.flip(3), images)
-        return functional.cross_entropy(self.model(images / 255), labels)
+        smoothing = opts["algorithms"][0]["smoothing"]
+        return functional.cross_entropy(self.model(images / 255), labels, label_smoothing=smoothing)
 
     def configure_optimizers(self):
         optimizer = recipe.gen_optimizer_fun(self.model)
