@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.verify.kit import OPTS, verified, write_stages
+from tests.verify.kit import OPTS, statuses, verified, write_stages
 from trainer import verify_opts
 
 UNWEIGHTED = ', "weight": (targets != -100).sum()', ""
@@ -24,6 +24,32 @@ FAULTS = {
         "split forward",
         "mean over tokens",
         "evaluation",
+    ),
+    "unweighted mean under a head that starts at zero": (
+        [UNWEIGHTED, (MADE, f"{MADE}; self.head.weight.data *= 0; self.head.bias.data *= 0")],
+        "split forward",
+        "mean over tokens",
+        "evaluation",
+    ),
+    "gradient that depends on the batch in one step": (
+        [
+            (
+                '{"loss": loss,',
+                '{"loss": loss + (loss - loss.detach()) * (self.step == 2) / len(ids) / 2,',
+            )
+        ],
+        "split model",
+        "in step 3, the gradient",
+        "",
+    ),
+    "layers in a plain list": (
+        [
+            (MADE, f"{MADE}; self.more = [nn.Linear(48, 48)]"),
+            (RETURNED, "        return self.head(self.more[0](x))"),
+        ],
+        "gradients model",
+        "model.more: its parameters aren't the model's",
+        "",
     ),
     "summed loss": (
         [UNWEIGHTED, ("targets.flatten())", 'targets.flatten(), reduction="sum")')],
@@ -143,6 +169,28 @@ def test_a_fault_is_found_and_attributed(fault):
     assert (found.stage, found.module) == (stage, "stages.py"), str(result)
     assert words in f"{found.detail} {found.cure}", str(result)
     assert max(map(len, str(result).splitlines())) <= 80
+
+
+@pytest.mark.parametrize("common", [0, 2, 6], ids="one training sample in {} repeats".format)
+@pytest.mark.parametrize("test_split", ["(0, 10)", "(0, 200)"], ids=["5% of train", "all of it"])
+def test_a_test_split_that_is_copied_from_the_training_split_is_found(test_split, common):
+    seed = f"manual_seed(self.first + index if not {common} or index % {common} else 0)"
+    edits = ("(1000, 60)", test_split), ("manual_seed(self.first + index)", seed)
+    assert verified(*edits, only=["leak"])["leak"].status == "failed"
+
+
+def test_a_few_copies_in_a_large_test_split_are_found():
+    sizes = ("(0, 200)", "(0, 2000)"), ("(1000, 60)", "(1992, 1000)")
+    found = verified(*sizes, only=["leak"])["leak"]
+    assert found.status == "failed" and found.detail.startswith("8 of 1,000 test")
+
+
+def test_a_check_with_no_evidence_is_skipped_and_not_passed():
+    barely_read = ("(0, 200)", "(0, 10**9)"), ("5 + index % 6", "10")
+    rounded = HIDDEN, "self.drop(self.hidden(x).relu().round())"
+    result = verified(*barely_read, rounded, only=["gradients", "leak"])
+    assert statuses(result) == {"gradients": "skipped", "leak": "skipped"}, str(result)
+    assert "embedding.weight" in result["gradients"].detail
 
 
 def test_what_cannot_be_compared_is_skipped_and_not_passed():

@@ -121,10 +121,41 @@ def test_data_is_loaded_three_times_and_a_large_test_split_is_not_scored():
     assert Path("loads").read_text().split().count("train") == 3
 
 
-def test_samples_that_repeat_by_nature_are_no_leak():
+def test_samples_that_repeat_by_nature_are_counted_and_neither_fail_nor_pass():
     common = (
         "manual_seed(self.first + index)",
         "manual_seed(self.first + index if index % 6 else 0)",
     )
     result = verified(common, only=["leak"])
-    assert statuses(result) == {} and "10 repeat" in result["leak"].detail
+    assert statuses(result) == {"leak": "skipped"} and "10 of 60 test" in result["leak"].detail
+
+
+def test_one_pass_in_which_only_the_early_layers_differ_is_taken_for_a_flip():
+    scaled = "x + (x - x.detach()) * (self.step == 2) / len(ids) / 2"
+    edits = ("self.head(x)", f"self.head({scaled})"), ("model(ids)", "model(ids, self.step)")
+    edits += ("forward(self, ids)", "forward(self, ids, step)"), ("(self.step == 2)", "(step == 2)")
+    assert statuses(verified(*edits, only=["split"])) == {}
+
+
+def test_samples_that_fit_no_batch_of_two_are_taken_singly():
+    unpadded = "    return collate\n", ""
+    result = verified(unpadded, overrides=["epoch_iter.batch_per_device=1"])
+    assert statuses(result) == {"split": "skipped", "evaluation": "skipped"}, str(result)
+
+
+def test_batch_norm_is_not_given_a_lone_sample_on_a_rank_and_prints_spoil_no_json():
+    model = """
+        from torch import nn
+
+        def init_model(self):
+            print("building")
+            return nn.Sequential(nn.Flatten(), nn.Linear(256, 10), nn.BatchNorm1d(10))
+    """
+    stages = {"forward_pass_py": "classification", "optimizer_py": "sgd"}
+    opts = {"input": {"input_name_py": "synthetic"}, "model": stages}
+    write("opts.json", json.dumps({**opts, "epoch_iter": {"batch_per_device": 2}}))
+    done = modmap(
+        "verify", "opts.json", f"model={write('net.py', model)}", "--only=ranks", "--json"
+    )
+    assert json.loads(done.stdout)["ranks"]["status"] == "passed", done.stdout
+    assert "building" in done.stderr

@@ -61,10 +61,10 @@ def maker_of(trainer: Any, difference: Difference) -> str:
         labels = trainer._evaluator._meters
         is_meters = any(name.partition("_")[2].startswith(label) for label in labels)
         return owner_of(trainer, "run_testing_net") or ("meter" if is_meters else stage)
-    if kind in ("rate", "weights") and not _is_users(trainer, "gen_param_update_builder_fun"):
+    if kind in ("rate", "weights") and not is_users(trainer, "gen_param_update_builder_fun"):
         if owner := owner_of(trainer, *_HOOKS):
             return owner
-        if kind == "weights" and _is_users(trainer, "gen_optimizer_fun"):
+        if kind == "weights" and is_users(trainer, "gen_optimizer_fun"):
             return "optimizer"
         if has_algorithm("on_gradients", "on_step"):
             return "algorithm"
@@ -73,7 +73,7 @@ def maker_of(trainer: Any, difference: Difference) -> str:
     return stage
 
 
-def _is_users(trainer: Any, method: str) -> bool:
+def is_users(trainer: Any, method: str) -> bool:
     function = getattr(type(trainer), method)
     is_adapted = function.__module__.startswith("trainer.assembly")
     return is_adapted or not function.__module__.startswith(("trainer.", "module_maps."))

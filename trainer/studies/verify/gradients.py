@@ -1,6 +1,7 @@
 """The check that a gradient reaches each trainable parameter."""
 
 import inspect
+from collections.abc import Iterator
 
 from torch import nn
 
@@ -8,6 +9,7 @@ from trainer.studies.verify.findings import Finding, passed, skipped
 from trainer.studies.verify.held import names_in
 from trainer.studies.verify.stages import failed
 from trainer.studies.verify.subject import Subject
+from trainer.studies.verify.tape import Tape
 
 #: Code that uses one of these may call a layer without naming it.
 _INDIRECT = {"getattr", "children", "modules", "named_children", "named_modules", "_modules"}
@@ -17,9 +19,15 @@ def check_gradients(subject: Subject) -> Finding:
     tape, first = subject.tape, subject.first
     if not tape.with_gradient:
         return skipped("the step leaves no gradients to see")
+    if unregistered := list(_unregistered(first.model)):
+        detail = f"{_listed(unregistered)}: its parameters aren't the model's, so aren't trained"
+        cure = "use nn.ModuleList, nn.ModuleDict or nn.ParameterList, or freeze what it holds"
+        return failed(first, "model", detail, cure)
     parameters = dict(first.model.named_parameters())
     missing = [name for name in parameters if name in tape.trainable - tape.with_gradient]
     if not missing:
+        if zeros := _with_only_zeros(tape):
+            return skipped(f"can't tell: the gradient of {_listed(zeros)} was 0 in every step")
         frozen = len(parameters) - len(tape.trainable)
         return passed(f"all {len(tape.trainable)}" + f", and {frozen} are frozen" * bool(frozen))
     # Of a layer with parts, a call doesn't show that it used its own parameters.
@@ -40,6 +48,27 @@ def check_gradients(subject: Subject) -> Finding:
 
 def _listed(names: list[str]) -> str:
     return ", ".join(names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
+
+
+def _unregistered(model: nn.Module) -> Iterator[str]:
+    """The plain lists and dicts in which a gradient has reached a parameter that torch missed."""
+    own = set(map(id, model.parameters()))
+    for path, module in model.named_modules(prefix="model"):
+        for name, value in vars(module).items():
+            items = list(value.values()) if isinstance(value, dict) else value
+            if isinstance(items, list | tuple):
+                held = [each for each in items if isinstance(each, nn.Parameter)]
+                held += [
+                    p for each in items if isinstance(each, nn.Module) for p in each.parameters()
+                ]
+                if any(id(each) not in own and each.grad is not None for each in held):
+                    yield f"{path}.{name}"
+
+
+def _with_only_zeros(tape: Tape) -> list[str]:
+    passes = [values for place, values in tape.entries.items() if place.kind == "gradients"]
+    names = dict.fromkeys(name for values in passes for name in values)
+    return [name for name in names if not any(own[name].any() for own in passes if name in own)]
 
 
 def _is_forgotten(subject: Subject, name: str) -> bool:

@@ -46,14 +46,19 @@ _BACKWARD = (
 _BY_LAYOUT = (
     "it depends on the rank, world_size or micro-batches, which the core allows for already"
 )
+_BY_PROCESS = (
+    "another process may get other data: sort what comes from a set, and don't use hash() of a text"
+)
+
+
+def why_not_split(subject: Subject) -> Finding | None:
+    if subject.first._experiment.whole_batch:
+        return skipped("the loss is declared whole_batch")
+    return skipped("a batch is one sample") if subject.batch == 1 else None
 
 
 def check_split(subject: Subject) -> Finding:
-    if subject.first._experiment.whole_batch:
-        return skipped("the loss is declared whole_batch")
-    if subject.batch == 1:
-        return skipped("a batch is one sample")
-    if finding := unrepeatable(subject):
+    if finding := why_not_split(subject) or unrepeatable(subject):
         return finding
     size = min(max(3, subject.batch * 3 // 8), subject.batch - 1)
     overrides = [*subject.in_full, f"epoch_iter.batch_per_device={size}"]
@@ -77,6 +82,8 @@ def check_ranks(subject: Subject) -> Finding:
 
 def judge_ranks(subject: Subject, outcomes: list[two_ranks.Outcome], strategy: str) -> Finding:
     finding = judge_layout(subject, [each.following for each in outcomes], strategy)
+    if finding.stage == "input":
+        return finding._replace(cure=f"{_BY_PROCESS}. Or {finding.cure}")
     for each in outcomes if finding.status != "failed" else ():
         if each.stopped and each.undisturbed:
             resumed = judge_resume(subject, each.undisturbed, each.stopped)
@@ -138,11 +145,13 @@ def judge_layout(subject: Subject, tapes: list[Tape], what: str, is_speed: bool 
 def _cause(
     subject: Subject, tapes: list[Tape], difference: Difference, is_speed: bool
 ) -> tuple[str, str, str]:
-    steady, loss = subject.steady, difference.place._replace(kind="loss")
-    if difference.place.kind == "gradients" and loss in tapes[0].entries:
+    steady, found = subject.steady, tapes[0].entries
+    if difference.place.kind == "gradients":
         # An untrained model's loss is much the same on any sample, and so hides a wrong weighting.
-        finely = differing(loss, steady.entries[loss], tapes[0].entries[loss], _FINE, {})
-        difference = finely or difference
+        losses = [at for at in steady.entries if at.kind == "loss" and at in found]
+        later = [at for at in losses if at.step >= difference.place.step]
+        finely = (differing(at, steady.entries[at], found[at], _FINE, {}) for at in later)
+        difference = next(filter(None, finely), difference)
     (step, kind, turn), detail = difference.place, evidence(difference)
     stage = maker_of(subject.first, difference)
     if is_speed and samples_differ(steady, tapes, step, "batch", subject.tolerance):

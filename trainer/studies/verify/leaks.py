@@ -21,8 +21,8 @@ from trainer.studies.verify.tape import leaves
 
 #: The most samples and seconds, for the training split and for each of the others.
 _TRAIN, _HELD_OUT = (200_000, 3.0), (10_000, 1.0)
-#: Copies up to this share of a split are no leak, however rare they are in the training split.
-_FEW = 0.02
+#: What is read of a large data set must be enough to show this many copies, were all of them one.
+_ENOUGH = 10
 _CURE = (
     "the splits overlap: look at how get_input_dataset uses `split`, and cut the data once, with "
     "one seed, after removing copies"
@@ -36,28 +36,36 @@ def check_leak(subject: Subject) -> Finding:
     with random_state_kept(CPU):
         dataset = splits.pop("train")
         train, is_random = _digests(dataset, *_TRAIN)
-        held_out = {split: _digests(each, *_HELD_OUT)[0] for split, each in splits.items()}
-    if not train or not all(held_out.values()):
+        held_out = {split: _digests(each, *_HELD_OUT) for split, each in splits.items()}
+    if not train or not all(own for own, _ in held_out.values()):
         return skipped("the samples hold no numbers or text to compare, or can't be read again")
     seen = 1.0 if is_stream(dataset) else train.total() / len(dataset)
     # How often a training sample has a copy among the others: a held-out one has as often.
-    natural = (sum(count for count in train.values() if count > 1) + 0.5) / train.total()
-    against, details = _amount(train, dataset, "train"), []
-    for split, own in held_out.items():
+    natural = min(1, (sum(count for count in train.values() if count > 1) + 0.5) / train.total())
+    against, amounts, doubts = _amount(train, dataset, "train"), [], []
+    for split, (own, is_own_random) in held_out.items():
         copies = sum(count for digest, count in own.items() if digest in train)
-        expected, amount = natural * own.total(), _amount(own, splits[split], split)
-        by_chance = 1.5 * expected + 3 * math.sqrt(expected) + 1
-        if natural > 0.4:
-            return skipped(f"can't tell: {min(1, natural):.0%} of the training samples have copies")
-        is_all = copies == own.total() and natural**copies < 1e-2
-        if is_all or copies > max(by_chance, _FEW * seen * min(own.total(), train.total())):
-            detail = f"{copies:,} of {amount} samples are among {against} samples"
-            chance = f", where repeats within the training split would explain {expected:.0f}"
-            return failed(subject.first, "input", detail + chance, _CURE)
-        details.append(amount + f" ({copies} repeat, as training samples do)" * bool(copies))
-    if is_random:
-        return skipped("training samples are augmented at random, which would hide a copy")
-    return passed(f"{' and '.join(details)} against {against}")
+        amounts.append(_amount(own, splits[split], split))
+        detail = (
+            f"{copies:,} of {amounts[-1]} samples are among {against} samples, where repeats "
+            f"within the training split would explain {natural * own.total():,.0f}"
+        )
+        if _is_beyond_chance(copies, own.total(), natural):
+            return failed(subject.first, "input", detail, _CURE)
+        if copies:
+            doubts.append(f"can't tell: {detail}")
+        elif is_random or is_own_random:
+            doubts.append("samples are augmented at random, which would hide a copy")
+        elif seen < 1 and seen * own.total() < _ENOUGH:
+            doubts.append(f"can't tell from only {amounts[-1]} against {against}")
+    return skipped(doubts[0]) if doubts else passed(f"{' and '.join(amounts)} against {against}")
+
+
+def _is_beyond_chance(copies: int, samples: int, natural: float) -> bool:
+    """With a margin, since neighbouring windows of a text repeat together."""
+    expected = natural * samples
+    is_all = copies == samples and natural < 0.8 and natural**copies < 1e-2
+    return is_all or copies > 1.5 * expected + 3 * math.sqrt(expected) + 1
 
 
 def _amount(digests: Counter[bytes], dataset: Any, split: str) -> str:

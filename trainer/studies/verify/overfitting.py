@@ -13,6 +13,7 @@ from torch import nn
 
 from trainer.base import BaseTrainer
 from trainer.errors import TrainingError
+from trainer.studies.verify.blame import is_users
 from trainer.studies.verify.calm import Calming, switch_dropout_off
 from trainer.studies.verify.findings import Finding, passed, skipped
 from trainer.studies.verify.probe import Probe
@@ -131,9 +132,7 @@ def check_overfit(subject: Subject) -> Finding:
     if last > own[0] + 0.1 * abs(own[0]) and _fall(by_adam) > 0.1:
         if subject.real_batch > 32 * subject.batch:
             return skipped(f"the loss rose, at a rate meant for batches of {subject.real_batch}")
-        is_own = not type(first).gen_param_update_builder_fun.__module__.startswith(
-            ("trainer.", "module_maps.")
-        )
+        is_own = is_users(first, "gen_param_update_builder_fun")
         detail = f"the loss rose from {own[0]:.3g} to {last:.3g}; plain Adam lowers it"
         cure = "lower the learning rate, or look for a wrong sign in the update"
         return failed(

@@ -11,7 +11,7 @@ from trainer.engine.splits import load_splits
 from trainer.studies.verify.blame import maker_of
 from trainer.studies.verify.calm import CPU, Calming
 from trainer.studies.verify.findings import Finding, passed, skipped
-from trainer.studies.verify.layouts import CURES
+from trainer.studies.verify.layouts import CURES, why_not_split
 from trainer.studies.verify.probe import Probe
 from trainer.studies.verify.repeating import unrepeatable
 from trainer.studies.verify.short_feeds import shorten
@@ -87,6 +87,7 @@ def check_evaluation(subject: Subject) -> Finding:
     if finding := unrepeatable(subject):
         return finding
     sizes = subject.batch, (BATCHES if subject.batch != BATCHES else 1)
+    no_pieces = why_not_split(subject)
     modes: list[bool] = []
     try:
         with run.probe._in_use():
@@ -100,9 +101,7 @@ def check_evaluation(subject: Subject) -> Finding:
 
             calming, run.probe._test_forward = Calming(), noting_the_mode
             whole, expected = run.score(sizes[0])
-            pieces, found = (
-                (whole, expected) if first._experiment.whole_batch else run.score(sizes[1])
-            )
+            pieces, found = (whole, expected) if no_pieces else run.score(sizes[1])
     except Exception as error:
         if not modes:
             return skipped("the saved run can't be scored")
@@ -117,8 +116,8 @@ def check_evaluation(subject: Subject) -> Finding:
                 first, "forward", detail, "don't call model.train(): the core sets the mode"
             )
         return failed(first, "model", detail, _LEFT_ON[left_on[0]])
-    if first._experiment.whole_batch:
-        return skipped("the loss is declared whole_batch")
+    if no_pieces:
+        return no_pieces
     difference = _compared(whole, pieces, subject.tolerance)
     if difference is None:
         return passed(f"batches of {sizes[0]} and of {sizes[1]}")

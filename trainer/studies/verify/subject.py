@@ -115,7 +115,14 @@ class Subject(Runner):
         ]
         #: The steps after which the run is stopped and resumed.
         self.stops = [BATCHES + 1]
-        self.first = self._first_run()
+        try:
+            self.first = self._first_run()
+        except Exception:
+            if largest != 1 or batch_size or self.batch == 1:
+                raise
+            self.batch = 1  # As the opts ask: its samples may not fit into one batch.
+            self.overrides.append("epoch_iter.global_batch_size=1")
+            self.first = self._first_run()
         self.tape = self.first._setting.tape
         sizes = {each.element_size() for each in self.first.model.parameters()}
         self.tolerance = HALF if min(sizes, default=4) < 4 else SINGLE
@@ -123,6 +130,7 @@ class Subject(Runner):
         self.in_full = ["runtime.precision=fp32"] * (self.tolerance is SINGLE)
 
     def _first_run(self) -> Probe:
+        shutil.rmtree(self.scratch / "first", ignore_errors=True)
         probe = self.assemble("first", leads=self._folder("first-gradients"))
         try:
             probe.run()
@@ -137,7 +145,6 @@ class Subject(Runner):
                 raise
             self.overrides.append(f"epoch_iter.num_steps={steps}")
             self.setting.keeps_length = True
-            shutil.rmtree(self.scratch / "first", ignore_errors=True)
             return self._first_run()
         except Exception as error:
             error.add_note(f"This was in batches of {self.batch}; --batch-size sets another size.")
@@ -181,8 +188,8 @@ class Subject(Runner):
 
     @property
     def following(self) -> dict[str, Any]:
-        """The setting of a run that is to be compared with `steady`."""
-        folder = self._folder("steady-gradients" if self.calming else "first-gradients")
+        """The setting of a run that is to be compared with `steady`, and takes its gradients."""
+        folder = self._folder("first-gradients" if self.steady is self.tape else "steady-gradients")
         return {"is_calm": bool(self.calming), "drops_mixing": self.tape.mixes, "follows": folder}
 
     @functools.cached_property
@@ -190,8 +197,8 @@ class Subject(Runner):
         """The run on one rank and whole batches that other layouts must equal."""
         if not self.calming:
             return self.tape
-        changes = {**self.following, "follows": None, "leads": self.following["follows"]}
-        return self.train(self.assemble("steady", self.in_full, **changes))
+        changes = {"drops_mixing": self.tape.mixes, "leads": self._folder("steady-gradients")}
+        return self.train(self.assemble("steady", self.in_full, is_calm=True, **changes))
 
     def describe(self) -> str:
         return f"Checked on the CPU, on {self.tape.steps} steps of {self.batch} samples."

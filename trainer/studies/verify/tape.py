@@ -141,9 +141,11 @@ def first_difference(
     for place, values in expected.entries.items():
         if place.kind in ignored:
             continue
-        allowed = with_flips if may_flip and place.kind == "gradients" else tolerance
         if place not in found.entries:
             return Difference(place, "", "is missing")
+        is_excused = may_flip and place.kind == "gradients"
+        is_flip = is_excused and _is_one_alike(values, found.entries[place], tolerance)
+        allowed = with_flips if is_flip else tolerance
         if difference := differing(place, values, found.entries[place], allowed, first):
             return difference
     is_complete = not expected.error
@@ -167,6 +169,15 @@ def _are_gradients_mostly_alike(expected: Tape, found: Tape, tolerance: Toleranc
         differing(at, expected.entries[at], found.entries[at], tolerance, {}) for at in places
     ]
     return 2 * others.count(None) > len(places)
+
+
+def _is_one_alike(expected: Values, found: Values, tolerance: Tolerance) -> bool:
+    """A flipped ReLU leaves the gradients of the layers after it alone. A wrong weighting can't."""
+    return any(
+        _norm(ours - found[name]) < 10 * tolerance.numbers * _norm(ours)
+        for name, ours in expected.items()
+        if name in found and found[name].shape == ours.shape
+    )
 
 
 def differing(

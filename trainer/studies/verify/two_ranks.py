@@ -9,7 +9,7 @@ from trainer import setting_up
 from trainer.distributed.layout import Layout, find_layout
 from trainer.opts.interpolate import escape
 from trainer.stages import Stages
-from trainer.studies.verify.calm import CPU
+from trainer.studies.verify.calm import CPU, batch_norms
 from trainer.studies.verify.held import Globals, users_modules
 from trainer.studies.verify.subject import Runner, Subject
 from trainer.studies.verify.tape import Tape
@@ -30,10 +30,11 @@ class Job:
     in_full: list[str]
     following: dict[str, Any]
     stops: list[int]
+    #: Whether the resume is checked on runs of their own, with dropout and BatchNorm at work.
+    resumes_as_it_is: bool
 
     @classmethod
     def of(cls, subject: Subject, strategy: str) -> "Job":
-        assert subject.steady  # Which leaves its gradients for the ranks.
         opts = escape(subject.first._experiment.opts)
         runner = Runner(opts, ["rendezvous=null"], subject.scratch)
         runner.setting = replace(subject.setting, data=None)
@@ -43,7 +44,8 @@ class Job:
             if subject.resumes_exactly
             else []
         )
-        return cls(runner, strategy, subject.in_full, subject.following, stops)
+        as_it_is = bool(subject.calming) and _takes_a_ranks_share(subject)
+        return cls(runner, strategy, subject.in_full, subject.following, stops, as_it_is)
 
     def run(self) -> Outcome:
         """On each rank of a process group."""
@@ -54,16 +56,24 @@ class Job:
         tape = runner.train(probe)
         if tape.error or not self.stops:
             return Outcome(tape)
-        if not self.following["is_calm"]:
+        if not self.resumes_as_it_is:
             stopped = runner.train_with_stops(
                 f"{name}-stopped", self.stops, overrides + self.in_full, **self.following
             )
             return Outcome(tape, tape, stopped)
         undisturbed = runner.train_with_stops(f"{name}-as-it-is", (), overrides)
-        if undisturbed.error:  # Such as BatchNorm on one sample, which the real batch doesn't have.
+        if undisturbed.error:
             return Outcome(tape)
         stopped = runner.train_with_stops(f"{name}-stopped", self.stops, overrides)
         return Outcome(tape, undisturbed, stopped)
+
+
+def _takes_a_ranks_share(subject: Subject) -> bool:
+    """BatchNorm may refuse a lone sample, which the real batch wouldn't give it."""
+    sizes = [part.size for parts in subject.tape.parts.values() for part in parts]
+    if not batch_norms(subject.first.model) or min(sizes, default=subject.batch) >= 4:
+        return True
+    return not subject.train_with_stops("singly", (), ["epoch_iter.batch_per_device=1"]).error
 
 
 def launch(subject: Subject, job: Job) -> list[Outcome]:
