@@ -83,6 +83,38 @@ def test_a_repeated_seed_or_other_code_is_no_further_sample():
     assert compare_runs("code").keys == ["code"]
 
 
+def test_what_follows_the_seed_or_the_folder_makes_no_row():
+    own = "user.split_seed=${seed}", "user.dump=${output.folder}/dump"
+    for seed in (1, 2):
+        run(
+            Path(f"s/{seed}").absolute(),
+            f"seed={seed}",
+            *own,
+            f"callbacks=[{{name: tensorboard, folder: tb{seed}}}]",
+        )
+        run(f"depths/{seed}", f"seed={seed}", f"user.depth={seed}")
+    (setting,) = compare_runs("s").settings
+    assert setting.metrics["test_loss"].count == 2
+    assert compare_runs("depths").keys == ["user.depth"]
+
+
+def test_an_edit_between_two_settings_is_shown_beside_their_opts():
+    for lr in (0.1, 0.2):
+        source = write("own.py", f"def fun_conclude_operator(self): return {lr}")
+        run(f"s/{lr}", f"override={source}", f"optimizer.lr={lr}")
+    assert compare_runs("s").keys == ["optimizer.lr", "code"]
+
+
+def test_an_option_is_not_lost_behind_a_key_of_its_section_or_taken_for_a_secret():
+    source = write("own.py", "def assembleAllOutputs(self, *, best: str): return {}")
+    for seed, word in enumerate(("coarse", "fine")):
+        own = f"output.gen_output_py={{name: {source}, best: {word}}}", f"user.label_key={word}"
+        run(f"s/{word}", f"seed={seed}", *own)
+    assert [each.opts for each in compare_runs("s").settings] == [
+        {"output.gen_output_py.best": word, "user.label_key": word} for word in ("coarse", "fine")
+    ]
+
+
 def test_users_text_stays_text_and_secrets_stay_hidden():
     run("a", "user.note==SUM(1)", "user.token=first-hush")
     run("b", "user.note=[red]\x1b[2J", "user.token=second-hush")

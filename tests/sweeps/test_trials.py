@@ -9,7 +9,7 @@ import torch
 
 from tests.support import write
 from tests.sweeps.kit import OPTS, files_in, recorded, starts, weights, weights_alone
-from trainer import OptsError, RunFolderError, load_run, registerModuleMap, sweep
+from trainer import OptsError, RunFolderError, compare_runs, load_run, registerModuleMap, sweep
 
 MISCHIEF = """
     import os, pathlib, signal, torch
@@ -41,6 +41,8 @@ def test_no_trial_harms_another(caplog, monkeypatch):
         assert error in trial.error and error in recorded()[trial.name]["error"]
         assert error in caplog.text
     assert 'mischief.py", line 7' in raised.log.read_text()
+    left_out = {run.folder.name: run.status for run in compare_runs("sweep").left_out}
+    assert left_out == {raised.name: "failed", died.name: "unfinished", late.name: "failed"}
 
 
 def test_a_grown_sweep_trains_only_its_new_trials_and_a_changed_one_is_refused(monkeypatch):

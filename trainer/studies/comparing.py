@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import statistics
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
@@ -17,6 +18,7 @@ from trainer.studies.shown_opts import HIDDEN, Secrets, flat_opts, shown
 Folder = str | os.PathLike[str]
 
 _IGNORED = ("seed", "output.folder", "import_paths")
+_SEED_NAME = re.compile(r"(?i)seed|random_state")
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class Comparison:
     keys: list[str]
     metrics: list[str]
     settings: list[Setting]
-    #: Runs whose opts can't be read, and so belong to no setting.
+    #: Runs whose opts can't be read, and trials that left none. They belong to no setting.
     damaged: list[LoggedRun]
 
     @property
@@ -89,11 +91,13 @@ class Comparison:
 def compare_runs(folders: Folder | Iterable[Folder]) -> Comparison:
     """Each folder is a run, a sweep, or any folder with runs below it."""
     runs = [LoggedRun.read(folder) for folder in _run_folders(folders)]
-    settings = _grouped([run for run in runs if run.status != "damaged"])
-    keys = _label(settings)
+    readable = [run for run in runs if run.record.opts]
+    ignored = _keys_of_no_setting(readable)
+    settings = _grouped(readable, ignored)
+    keys = _label(settings, ignored)
     settings.sort(key=lambda setting: [_order(setting.opts.get(key)) for key in keys])
     names = dict.fromkeys(name for setting in settings for name in setting.metrics)
-    damaged = [run for run in runs if run.status == "damaged"]
+    damaged = [run for run in runs if not run.record.opts]
     return Comparison(keys, sorted(names, key=by_importance), settings, damaged)
 
 
@@ -109,18 +113,34 @@ def _run_folders(folders: Folder | Iterable[Folder]) -> list[Path]:
     return list(found.values())
 
 
-def _deciding(opts: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in flat_opts(opts).items() if key not in _IGNORED}
+def _keys_of_no_setting(runs: list[LoggedRun]) -> set[str]:
+    own = [(run, *item) for run in runs for item in flat_opts(run.record.opts).items()]
+    deciding = {key for run, key, value in own if not _is_of_the_run(run, key, value)}
+    return {key for _, key, _ in own} - deciding
+
+
+def _is_of_the_run(run: LoggedRun, key: str, value: Any) -> bool:
+    """As `${seed}`, `${output.folder}` and a logger's run name are, which differ between seeds."""
+    watchers = tuple(f"callbacks.{name}." for name in run.record.watching_callbacks)
+    if key in _IGNORED or key.startswith(watchers):
+        return True
+    if isinstance(value, str):
+        return Path(value).is_relative_to(run.record.opts["output"]["folder"])
+    return value == _seed(run) and bool(_SEED_NAME.search(key))
+
+
+def _deciding(opts: dict[str, Any], ignored: set[str]) -> dict[str, Any]:
+    return {key: value for key, value in flat_opts(opts).items() if key not in ignored}
 
 
 def _code(run: LoggedRun) -> str:
     return digest(sorted(run.record.source_checksums.values()))[:7]
 
 
-def _grouped(runs: list[LoggedRun]) -> list[Setting]:
+def _grouped(runs: list[LoggedRun], ignored: set[str]) -> list[Setting]:
     alike: dict[tuple[str, str], list[Setting]] = {}
     for run in runs:
-        own = alike.setdefault((_text(_deciding(run.record.opts)), _code(run)), [])
+        own = alike.setdefault((_text(_deciding(run.record.opts, ignored)), _code(run)), [])
         # A seed that is run twice is no second sample, and would shrink the deviation.
         free = (s for s in own if all(_seed(other) != _seed(run) for other in s.runs))
         if (setting := next(free, None)) is None:
@@ -129,20 +149,23 @@ def _grouped(runs: list[LoggedRun]) -> list[Setting]:
     return [setting for own in alike.values() for setting in own]
 
 
-def _label(settings: list[Setting]) -> list[str]:
+def _label(settings: list[Setting], ignored: set[str]) -> list[str]:
     """Give each setting the opts that tell it from the others, and return their keys."""
     firsts = [setting.runs[0] for setting in settings]
-    real = [_deciding(run.record.opts) for run in firsts]
-    safe = [_deciding(Secrets(run.record.opts).hidden(run.record.opts)) for run in firsts]
+    real = [_deciding(run.record.opts, ignored) for run in firsts]
+    safe = [_deciding(Secrets(run.record.opts).hidden(run.record.opts), ignored) for run in firsts]
     keys = [key for key in dict.fromkeys(k for own in real for k in own) if _differs(key, real)]
     stems = list(dict.fromkeys(key.partition(".")[0] for own in real for key in own))
     keys.sort(key=lambda key: stems.index(key.partition(".")[0]))
     for setting, own, hidden in zip(settings, real, safe, strict=True):
         setting.opts = {key: hidden.get(key, HIDDEN) for key in keys if key in own}
+    versions = {item for run in firsts for item in run.record.source_checksums.items()}
+    is_edited = len(versions) > len(dict(versions))
     for key, describe in (("code", _code), ("folder", lambda run: str(run.folder))):
         values = list(map(describe, firsts))
         labels = [_text(setting.opts) for setting in settings]
-        if len(set(zip(labels, values, strict=True))) > len(set(labels)):
+        tells_apart = len(set(zip(labels, values, strict=True))) > len(set(labels))
+        if tells_apart or (key == "code" and is_edited):
             keys.append(key)
             for setting, value in zip(settings, values, strict=True):
                 setting.opts[key] = value

@@ -13,6 +13,7 @@ from trainer.store import metric_log
 from trainer.store.record import OPTS, RECORD, RESULT, Record, read_record
 from trainer.store.timing import read_timing
 from trainer.studies.shown_opts import Secrets
+from trainer.studies.sweeps.folder import failed_trials
 
 _RATE = re.compile(r"(.*[_/])?lr([_/].*)?")
 _MOVED_ASIDE = re.compile(r".+\.old(-\d+)?")
@@ -30,6 +31,8 @@ class LoggedRun:
 
     @classmethod
     def read(cls, folder: Path) -> "LoggedRun":
+        if not is_run(folder):
+            return cls(folder, "failed", "It left no run. Its error is in the sweep's sweep.json.")
         # First, since a run that finishes meanwhile writes its record before this file.
         is_finished = os.path.exists(folder / RESULT)
         try:
@@ -100,7 +103,10 @@ def is_run(folder: Path) -> bool:
 
 
 def runs_under(folder: Path) -> Iterator[Path]:
-    """At any depth, but for hidden folders and those that --fresh moved aside."""
+    """At any depth, but for hidden folders and those that --fresh moved aside.
+
+    A sweep's trial that failed before it logged a step counts too, though it left no folder.
+    """
     seen = set()
     for parent, children, _ in os.walk(folder, followlinks=True):
         real = os.path.realpath(parent)
@@ -108,5 +114,7 @@ def runs_under(folder: Path) -> Iterator[Path]:
         seen.add(real)
         if is_new and is_found:
             yield Path(parent)
+        elif is_new:
+            yield from (each for each in failed_trials(Path(parent)) if not is_run(each))
         kept = (c for c in children if not c.startswith(".") and not _MOVED_ASIDE.fullmatch(c))
         children[:] = sorted(kept) if is_new and not is_found else []

@@ -12,8 +12,12 @@ HIDDEN = "(hidden)"
 
 _SECRET_NAME = re.compile(
     r"secret|passw(or)?d|passphrase|credential|authorization|cookie|webhook|(api|access)_?key"
-    r"|(^|_)(pass|pwd|pat|auth|dsn|bearer|jwt|keys?)(_?\d+)?$"
-    r"|(?<!bos_)(?<!eos_)(?<!pad_)(?<!unk_)(?<!sep_)(?<!cls_)(?<!mask_)tokens?(_?\d+)?$"
+    r"|((^|_)(pass|pwd|pat|auth|dsn|bearer|jwt|keys?)|tokens?)(_?\d+)?$"
+)
+#: Endings that name a part of a vocabulary or of a sample.
+_HARMLESS_END = re.compile(
+    r"(^|_)((bos|eos|pad|unk|sep|cls|mask|start|end|stop|special)_tokens?"
+    r"|(input|output|label|target|text|image|feature|metric|sort)_keys?)$"
 )
 _SECRET_NUMBER_NAME = re.compile(r"secret|passw(or)?d")
 _SECRET_TEXT = re.compile(
@@ -52,7 +56,11 @@ def _is_secret(key: str, value: Any) -> bool:
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", "_", key).lower()
     if type(value) in (int, float):
         return bool(_SECRET_NUMBER_NAME.search(words))
-    return bool(value) and value is not True and bool(_SECRET_NAME.search(words))
+    return (
+        bool(value)
+        and value is not True
+        and bool(_SECRET_NAME.search(_HARMLESS_END.sub("_", words)))
+    )
 
 
 def _secret_texts(value: Any, is_secret: bool) -> Iterator[str]:
@@ -70,7 +78,14 @@ def flat_opts(opts: dict[str, Any]) -> dict[str, Any]:
     """A component's key holds its name: `optimizer` is "sgd", and `optimizer.lr` is 0.1."""
     rest = copy.deepcopy(opts)
     stages = {short: rest.get(top, {}).pop(key, None) for short, (top, key) in STAGE_PATHS.items()}
-    return dict(leaf for tree in (stages, rest) for k, v in tree.items() for leaf in _flat(k, v))
+    others = dict(leaf for key, value in rest.items() for leaf in _flat(key, value))
+    flat = {}
+    for short, stage in stages.items():
+        # An option may be named as a key of its section is, such as `input.val`.
+        in_full = ".".join(map(str, STAGE_PATHS[short]))
+        for key, value in _flat(short, stage):
+            flat[key.replace(short, in_full, 1) if key in others else key] = value
+    return flat | others
 
 
 def _flat(key: str, value: Any) -> Iterator[tuple[str, Any]]:

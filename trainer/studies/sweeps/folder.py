@@ -1,6 +1,7 @@
 """A sweep's folder: its lock, and sweep.json, which says what became of each trial."""
 
 import logging
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -91,21 +92,32 @@ class SweepFolder:
                 raise RunFolderError(
                     f"{self.path} holds no sweep but {what}. Give a new or empty output.folder."
                 )
-            self._read()  # Before the lock, which would leave a file in a stranger's folder.
+            _read(self.path)  # Before the lock, which would leave a file in a stranger's folder.
             self._lock.acquire()
-            self._trials = self._read()
+            self._trials = _read(self.path)
         except Timeout:
             raise RunFolderError(f"{self.path} is in use by a sweep that is going on now") from None
         except OSError as error:
             raise RunFolderError(f"can't use {self.path} for a sweep: {error.strerror}") from None
 
-    def _read(self) -> dict[str, Any]:
-        if not (file := self.path / _NAME).exists():
-            return {}
-        content = read_json(file)
-        if content.get("format") != _FORMAT or not isinstance(content.get("trials"), dict):
-            raise RunFolderError(
-                f"{file} isn't the record of a sweep that this modmap can read. "
-                "Give a new or empty output.folder."
-            )
-        return content["trials"]
+
+def failed_trials(folder: Path) -> list[Path]:
+    """None, of a folder that holds no sweep."""
+    try:
+        trials = _read(folder)
+    except RunFolderError:
+        return []
+    own = {name: each for name, each in trials.items() if isinstance(each, dict)}
+    return [folder / name for name, each in own.items() if each.get("status") == "failed"]
+
+
+def _read(folder: Path) -> dict[str, Any]:
+    if not os.path.exists(file := folder / _NAME):
+        return {}
+    content = read_json(file)
+    if content.get("format") != _FORMAT or not isinstance(content.get("trials"), dict):
+        raise RunFolderError(
+            f"{file} isn't the record of a sweep that this modmap can read. "
+            "Give a new or empty output.folder."
+        )
+    return content["trials"]
