@@ -9,7 +9,8 @@ import pytest
 from click.testing import CliRunner
 
 from tests.support import ROOT, write
-from trainer import get_trainer, read_metrics
+from tests.verify.kit import QUICK, statuses
+from trainer import get_trainer, read_metrics, verify_opts
 from trainer.assembly.kinds import KINDS
 from trainer.cli.main import main
 from trainer.opts.files import read_tree
@@ -48,6 +49,17 @@ def test_a_new_module_learns_when_named_as_the_command_says(kind):
     assert "my stages/mine.py" in json.dumps(trainer.opts)
     losses = [row["train_loss"] for row in read_metrics(trainer.folder) if "train_loss" in row]
     assert losses[-1] < 0.7 * losses[0]
+
+
+@pytest.mark.parametrize(
+    ("left_out", "checks"), [({"loss", "schedule"}, ()), ({"forward", "update"}, QUICK)]
+)
+def test_an_experiment_made_of_new_modules_passes_verification(left_out, checks):
+    """A loss and a schedule are options of a built-in forward pass and update."""
+    kinds = sorted(KINDS.keys() - {"trainer"} - left_out)
+    overrides = [each for kind in kinds for each in new(kind, f"my_{kind}")]
+    result = verify_opts({}, overrides, only=checks)
+    assert statuses(result) == {}, str(result)
 
 
 def test_new_replaces_nothing_and_names_the_kinds():

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch.utils.data import Dataset, TensorDataset
 
-from trainer import BaseTrainer
+from trainer import BaseTrainer, Component, reference
 
 
 def get_input_dataset(self: BaseTrainer, split: str, *, size: int = 1024) -> Dataset | None:
@@ -17,3 +17,10 @@ def get_input_dataset(self: BaseTrainer, split: str, *, size: int = 1024) -> Dat
 def get_model_input_fun(self: BaseTrainer, dataset: Any) -> dict[str, Any]:
     """What the model must know of the data. It becomes `self.data_spec`."""
     return {"input_shape": list(dataset[0][0].shape), "num_classes": 2}
+
+
+def gen_input_builder_fun(
+    self: BaseTrainer, dataset: Any, is_train: bool, *, collate: Component = reference("collator")
+) -> Any:
+    """What makes a batch from a list of samples. None is torch's collation."""
+    return collate and collate.build()
