@@ -137,6 +137,21 @@ def test_one_pass_in_which_only_the_early_layers_differ_is_taken_for_a_flip():
     assert statuses(verified(*edits, only=["split"])) == {}
 
 
+def test_a_tie_that_rounding_breaks_is_not_laid_at_a_built_in_meter():
+    model = """
+        import torch
+
+        class Net(torch.nn.Linear):
+            def forward(self, images):  # Equal scores, but for rounding that follows the batch.
+                rounding = 1e-6 * torch.arange(len(images))[:, None] * (torch.arange(10) % 2)
+                return self.bias + rounding
+    """
+    net = f"model={write('net.py', model)}:Net", "model.in_features=1", "model.out_features=10"
+    result = synthetic(*net, "output.meters=[auroc]", only=["split", "evaluation"])
+    assert statuses(result) == {"split": "skipped", "evaluation": "skipped"}, str(result)
+    assert "test_auroc" in result["evaluation"].detail
+
+
 def test_samples_that_fit_no_batch_of_two_are_taken_singly():
     unpadded = "    return collate\n", ""
     result = verified(unpadded, overrides=["epoch_iter.batch_per_device=1"])

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from trainer.studies.verify.findings import Finding, skipped
 from trainer.studies.verify.stages import owner_of
 from trainer.studies.verify.tape import Difference
 
@@ -25,6 +26,8 @@ _MAKERS = {
     "evaluation": ("forward", "the weights"),
     "final weights": ("model", "each step's parameters"),
 }
+_LIBRARIES = ("module_maps.", "torchmetrics.")
+_TIE = "Rounding may have broken a tie"
 _NOUNS = {
     "first weights": "the initial {}",
     "gradients": "the gradient of {}",
@@ -71,6 +74,17 @@ def maker_of(trainer: Any, difference: Difference) -> str:
     if kind == "final weights" and has_algorithm("on_weights"):
         return "algorithm"
     return stage
+
+
+def broken_tie(trainer: Any, difference: Difference) -> Finding | None:
+    """A library's meter that ranks scores jumps when rounding parts two equal ones."""
+    meters, name = trainer._evaluator._meters, difference.name.partition("_")[2]
+    label = max((each for each in meters if name.startswith(each)), key=len, default=None)
+    if difference.place.kind != "evaluation" or label is None:
+        return None
+    if not getattr(meters[label].target, "__module__", "").startswith(_LIBRARIES):
+        return None
+    return skipped(f"can't tell: the loss agrees, but {difference.name} {difference.how}. {_TIE}")
 
 
 def is_users(trainer: Any, method: str) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, get_args
 from trainer.errors import LaunchError, OptsError
 from trainer.opts.settings import Rewrite, SpeedPlan
 from trainer.studies.verify import two_ranks
-from trainer.studies.verify.blame import evidence, maker_of
+from trainer.studies.verify.blame import broken_tie, evidence, maker_of
 from trainer.studies.verify.findings import Finding, passed, skipped
 from trainer.studies.verify.repeating import judge_resume, unrepeatable
 from trainer.studies.verify.stages import failed
@@ -128,8 +128,12 @@ def judge_layout(subject: Subject, tapes: list[Tape], what: str, is_speed: bool 
     ignored = []
     if "evaluation" in allowed:  # It may choose the final weights too.
         ignored += ["evaluation", *["final weights"] * bool(first._settings.output.best)]
+    doubt = None
     for tape in tapes:
         difference = first_difference(steady, tape, subject.tolerance, ignored)
+        if difference and (tie := broken_tie(first, difference)):
+            doubt, later = tie, ["evaluation", "final weights"]
+            difference = first_difference(steady, tape, subject.tolerance, later)
         if difference is None:
             continue
         if tape.error and not difference.name and difference.how == "is missing":
@@ -139,7 +143,7 @@ def judge_layout(subject: Subject, tapes: list[Tape], what: str, is_speed: bool 
         if "training" in allowed and cure != _TOKENS:
             return skipped(allowed["training"])
         return failed(first, stage, detail, cure)
-    return passed(", ".join([what, *subject.calming]))
+    return doubt or passed(", ".join([what, *subject.calming]))
 
 
 def _cause(

@@ -8,7 +8,7 @@ from trainer.engine.data_spec import as_plain_data
 from trainer.engine.dealing import Dealer
 from trainer.engine.seeding import random_state_kept
 from trainer.engine.splits import load_splits
-from trainer.studies.verify.blame import maker_of
+from trainer.studies.verify.blame import broken_tie, maker_of
 from trainer.studies.verify.calm import CPU, Calming
 from trainer.studies.verify.findings import Finding, passed, skipped
 from trainer.studies.verify.layouts import CURES, why_not_split
@@ -128,6 +128,8 @@ def check_evaluation(subject: Subject) -> Finding:
     for kind, maker in (("model's output", "model"), ("model's input", "input")):
         if samples_differ(expected, [found], 0, kind, subject.tolerance):
             stage = maker
+    if stage == "meter" and (tie := broken_tie(first, difference)):
+        return tie
     return failed(first, stage, detail, CURES.get(stage, CURES["meter"]))
 
 
