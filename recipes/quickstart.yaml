@@ -1,6 +1,6 @@
 # A small GPT on the text of Python's own documentation. Downloads nothing.
 input:
-  input_name_py: {name: text, python_docs: true, context: 32, stride: 1, test_fraction: 0.05}
+  input_name_py: {name: text, python_docs: distinct, context: 32, stride: 1, test_fraction: 0.05}
 model:
   model_name_py: {name: gpt, layers: 2, heads: 4, width: 96}
   forward_pass_py: language_model

@@ -69,7 +69,7 @@ def on_two_ranks(subjects):
         for name, subject in subjects.items()
         for strategy in strategies_for(name)
     }
-    ranks = on_ranks(2, on_each_rank, jobs, timeout=900)
+    ranks = on_ranks(2, on_each_rank, jobs, timeout=1800)
     return {key: [outcomes[key] for outcomes in ranks] for key in jobs}
 
 

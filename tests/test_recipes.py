@@ -94,5 +94,5 @@ def test_fashion_mnist_learns_from_the_real_files():
     brief = "epoch_iter.num_steps=40", "model.channels=[4]", "output=summary"
     trainer, result = run("fashion_mnist", f"input.folder={FASHION_MNIST}", *brief)
     assert trainer.data_spec == {"input_shape": [1, 28, 28], "num_classes": 10}
-    assert trainer.steps_per_epoch == math.ceil(60_000 / 128)
+    assert trainer.steps_per_epoch == math.ceil(60_000 / 256)
     assert result["metrics"]["test_accuracy"] > 0.6

@@ -3,11 +3,12 @@
 A batch is (ids, next ids), each of shape (batch, context). The last `test_fraction` of the text is
 the test split. Training windows begin every `stride` characters (default: `context`), and
 evaluation predicts each character once. With no `path`, the text is the `download`, or with
-`python_docs` the language reference that Python carries for `help()`.
+`python_docs` the language reference that Python carries for `help()`. Its topics overlap, so
+only `python_docs: distinct`, which keeps each line once, gives a fair test split.
 """
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
@@ -24,6 +25,8 @@ from trainer import BaseTrainer, DataError
 
 #: What `ComponentFactory.create_dataset` gives as the name of the data set.
 dataset_name_option = "path"
+
+PythonDocs = bool | Literal["distinct"]
 
 
 class TextWindows(TensorDataset):
@@ -64,7 +67,7 @@ def get_input_dataset(
     stride: PositiveInt | None = None,
     test_fraction: Annotated[float, Field(ge=0, lt=1)] = 0.1,
     download: Download | None = None,
-    python_docs: bool = False,
+    python_docs: PythonDocs = False,
 ) -> TextWindows | None:
     if self.other_data is not None:
         check_is_named(self, path, "path")
@@ -87,13 +90,16 @@ def continue_text(self: BaseTrainer, prompt: str, length: int, temperature: floa
     return written_characters(self, prompt, length, temperature)
 
 
-def _read(path: Path | None, download: Download | None, python_docs: bool) -> str:
+def _read(path: Path | None, download: Download | None, python_docs: PythonDocs) -> str:
     if path is None and download is None:
         if not python_docs:
             raise DataError("text needs the option path: add input.path=FILE")
         from pydoc_data.topics import topics
 
-        return "\n".join(dict.fromkeys(topics.values()))
+        text = "\n".join(dict.fromkeys(topics.values()))
+        if python_docs == "distinct":
+            text = "\n".join(dict.fromkeys(line.strip() for line in text.splitlines()))
+        return text
     if path is None:
         assert download is not None
         path = fetch(download, "input.path=FILE")

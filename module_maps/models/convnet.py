@@ -59,5 +59,5 @@ def init_model(
     stem: PositiveInt | None = None,
     pooled: NonNegativeInt | None = None,
 ) -> nn.Module:
-    classes = num_classes or output_count(self)
-    return ConvNet(image_shape(self), classes, channels, dropout, stem, pooled)
+    shape, classes = image_shape(self), num_classes or output_count(self)
+    return ConvNet(shape, classes, channels, dropout, stem, pooled)

@@ -175,6 +175,11 @@ def test_class_weights_are_written_as_a_list():
     assert result["metrics"]["test_loss"] == pytest.approx(expected.item(), abs=1e-5)
 
 
+def test_a_module_with_no_constructor_takes_no_option_after_anything_was_compiled(file):
+    torch.compile(torch.neg, backend="eager")(torch.ones(1))
+    assert "no such option" in refusal(file, "model=project/mine.py:Bare", "model.width=2")
+
+
 def test_a_value_that_a_torch_optimizer_refuses_blocks_no_corrected_run(file):
     with pytest.raises(OptsError, match="RMSprop: Invalid learning rate"):
         get_trainer(file, ["optimizer.lr=-1"]).run()

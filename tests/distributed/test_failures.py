@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -111,13 +112,13 @@ def test_a_second_ctrl_c_ends_ranks_that_hang():
 
 def test_a_killed_launcher_leaves_no_process_and_no_lock():
     launched.write_experiment()
-    Path("scratch").mkdir()
-    scratch = {"TMPDIR": str(Path("scratch").absolute())}
-    with waiting_launch("input.num_workers=1", env=scratch) as launcher:
-        wait_until(lambda: len(living()) == 4)
-        launcher.kill()
-        wait_until(lambda: not living(), 15)
-    assert not list(Path("scratch").glob("modmap-*"))
+    # Not under the test's own folder, whose path is too long for the workers' sockets.
+    with tempfile.TemporaryDirectory() as scratch:
+        with waiting_launch("input.num_workers=1", env={"TMPDIR": scratch}) as launcher:
+            wait_until(lambda: len(living()) == 4)
+            launcher.kill()
+            wait_until(lambda: not living(), 15)
+        assert not list(Path(scratch).glob("modmap-*"))
     launched.finish()
     launched.assert_as_if_undisturbed()
 

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.module_maps.experiments import TINY_GPT, VERSE, assemble, refusal, train
+from trainer import get_trainer
 
 TEXT = {"name": "text", "path": "text.txt", "context": 4}
 STAGES = {"input": TEXT, "model": TINY_GPT, "forward": "language_model"}
@@ -92,3 +93,11 @@ def test_a_missing_text_is_named_and_the_corrected_run_works():
     assert "Is a directory" in refusal("input.path=.", **STAGES)
     Path("text.txt").write_text(VERSE)
     assert train(**STAGES).step == 2
+
+
+def test_the_quickstart_is_scored_on_lines_that_it_was_not_trained_on():
+    def lines(split):
+        windows = get_trainer("quickstart").get_input_dataset(split)
+        return set("".join(windows.vocabulary[each] for each in windows._ids.tolist()).split("\n"))
+
+    assert len(lines("test")) > 100 and lines("test") & lines("train") <= {""}

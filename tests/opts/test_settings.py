@@ -124,5 +124,9 @@ def test_resolved_opts_are_read_only_and_their_copy_is_not():
 
 @pytest.mark.parametrize("recipe", sorted(file.stem for file in ROOT.glob("recipes/*.yaml")))
 def test_resolved_opts_resolve_to_themselves_from_another_folder(recipe):
-    opts = resolved(recipe)
+    required = {
+        "table": ["input.path=a.csv", "input.target=y"],
+        "finetune_images": ["input.folder=a"],
+    }
+    opts = resolved(recipe, *required.get(recipe, ()))
     assert resolved(write_json("elsewhere/opts.json", opts)) == json.loads(json.dumps(opts))

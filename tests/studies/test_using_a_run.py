@@ -125,6 +125,7 @@ def test_text_in_predictions_stays_text_and_numbers_stay_numbers():
     stage = f"""
         from module_maps.inputs.synthetic import get_input_dataset, get_model_input_fun
         def make_predictions(self, source):
+            print("This is no part of the CSV.")
             return {{"prediction": {cells!r}, "=row": range({len(cells)})}}
     """
     trained(write("stage.py", stage))

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from trainer.cli.arguments import takes_opts
+from trainer.cli.aside import printing_aside
 
 
 @click.command()
@@ -18,7 +19,8 @@ def profile(opts: str, overrides: tuple[str, ...], steps: int, as_json: bool) ->
     from trainer.studies.profiling import profile_opts
 
     show_log()
-    findings = profile_opts(opts, overrides, steps)
+    with printing_aside():
+        findings = profile_opts(opts, overrides, steps)
     if as_json:
         print(json.dumps(findings))
     else:

@@ -6,6 +6,7 @@ import sys
 import click
 
 from trainer.cli.arguments import takes_overrides
+from trainer.cli.aside import printing_aside
 
 
 @click.command("eval")
@@ -23,7 +24,8 @@ def eval_(run: str, overrides: tuple[str, ...], as_json: bool) -> None:
     from trainer.studies.scoring import evaluate_run
 
     show_log()
-    metrics = evaluate_run(run, overrides)
+    with printing_aside():
+        metrics = evaluate_run(run, overrides)
     if as_json:
         print(json.dumps(strict_json(metrics)))
     else:
@@ -51,7 +53,8 @@ def predict(
     from trainer.studies.predicting import predict_run
 
     show_log()
-    columns = predict_run(run, source, overrides, length=length, temperature=temperature)
+    with printing_aside():
+        columns = predict_run(run, source, overrides, length=length, temperature=temperature)
     text = "".join(f"{each}\n" for each in columns["prediction"]) if plain else as_csv(columns)
     sys.stdout.buffer.write(text.encode(errors="surrogateescape"))
 
@@ -66,4 +69,6 @@ def export(run: str, overrides: tuple[str, ...], to: str | None) -> None:
     from trainer.studies.exporting import export_run
 
     show_log()
-    print(export_run(run, to, overrides))
+    with printing_aside():
+        path = export_run(run, to, overrides)
+    print(path)

@@ -1,14 +1,11 @@
 """The command `verify`."""
 
 import json
-import os
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
 
 import click
 
 from trainer.cli.arguments import takes_opts
+from trainer.cli.aside import printing_aside
 
 
 @click.command()
@@ -33,7 +30,7 @@ def verify(
 
     from trainer.studies.verify import verify_opts
 
-    with _printing_aside(), Console(stderr=True).status("Training a few steps") as status:
+    with printing_aside(), Console(stderr=True).status("Training a few steps") as status:
         result = verify_opts(
             opts,
             overrides,
@@ -44,16 +41,3 @@ def verify(
     findings = {name: each._asdict() for name, each in result.findings.items()}
     print(json.dumps(findings) if as_json else result)
     raise SystemExit(0 if result else 1)
-
-
-@contextmanager
-def _printing_aside() -> Iterator[None]:
-    """What the stages print, here or on a rank, goes to standard error and can't spoil the JSON."""
-    kept = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    finally:
-        os.dup2(kept, 1)
-        os.close(kept)

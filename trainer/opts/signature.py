@@ -65,7 +65,9 @@ def _initializer(cls: type) -> Any:
     """None where it would only look as if it took anything: nn.Module's has unused **kwargs."""
     initializer = inspect.getattr_static(cls, "__init__")
     is_bare = initializer is object.__init__ and inspect.isbuiltin(cls.__new__)
-    is_modules = getattr(initializer, "__qualname__", "") == "Module.__init__"
+    # By its owner, since torch's compiler replaces the function itself.
+    owner = next(each for each in cls.__mro__ if "__init__" in vars(each))
+    is_modules = (owner.__module__, owner.__name__) == ("torch.nn.modules.module", "Module")
     return None if is_bare or is_modules else initializer
 
 
