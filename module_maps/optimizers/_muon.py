@@ -63,38 +63,18 @@ class Muon(GroupwiseOptimizer):
         counts = [self.state[weight].setdefault("step", torch.zeros(())) for weight in weights]
         first, second = group["betas"]
         options = {name: group[name] for name in ("lr", "weight_decay", "eps")}
+        options |= {"beta1": first, "beta2": second, "amsgrad": False, "maximize": False}
         if all(map(_is_plain, (*weights, *grads))):
-            return _fused_adamw(weights, grads, means, squares, counts, first, second, options)
-        adamw(
-            weights,
-            grads,
-            means,
-            squares,
-            [],
-            counts,
-            amsgrad=False,
-            beta1=first,
-            beta2=second,
-            maximize=False,
-            **options,
-        )
+            # One pass over each tensor. torch's own function would also import its compiler.
+            torch._foreach_add_(counts, 1)
+            torch._fused_adamw_(weights, grads, means, squares, [], counts, **options)
+        else:
+            adamw(weights, grads, means, squares, [], counts, **options)
 
 
 def _is_plain(tensor: Tensor) -> bool:
     is_dense = type(tensor) in (Tensor, torch.nn.Parameter) and tensor.is_contiguous()
     return is_dense and tensor.is_cpu and tensor.dtype == torch.float32
-
-
-def _fused_adamw(
-    weights: list[Tensor], grads: Any, means: Any, squares: Any, counts: Any, *options: Any
-) -> None:
-    """One pass over each tensor. torch's own function would also import its compiler."""
-    first, second, rest = options
-    torch._foreach_add_(counts, 1)
-    flags = {"amsgrad": False, "maximize": False, **rest}
-    torch._fused_adamw_(
-        weights, grads, means, squares, [], counts, beta1=first, beta2=second, **flags
-    )
 
 
 def orthogonalized(matrices: Tensor, steps: int) -> Tensor:

@@ -19,6 +19,7 @@ from torch.distributed.elastic.agent.server.local_elastic_agent import LocalElas
 from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs
 from torch.distributed.elastic.rendezvous.static_tcp_rendezvous import StaticTCPRendezvous
 
+from trainer.distributed.cores import usable_cores
 from trainer.distributed.layout import STOP_SIGNALS, Layout
 from trainer.distributed.meeting import serve
 from trainer.errors import LaunchError, ModmapError, RunStopped, TrainingError
@@ -146,8 +147,7 @@ class _Agent(LocalElasticAgent):
 @contextmanager
 def _environment(layout: Layout) -> Iterator[None]:
     """What the ranks inherit. The agent sets MASTER_*, so the user's own travel by another name."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    added = {"OMP_NUM_THREADS": str(max(1, (cores or 1) // layout.ranks_per_host))}
+    added = {"OMP_NUM_THREADS": str(max(1, usable_cores() // layout.ranks_per_host))}
     # torch's own handlers would kill the ranks 30 seconds after a signal, and would undo nohup.
     added["TORCHELASTIC_SIGNALS_TO_HANDLE"] = "none"
     for name in ("MASTER_ADDR", "MASTER_PORT"):

@@ -12,7 +12,7 @@ from trainer.distributed.ranks import Ranks
 from trainer.engine.feed import Feed
 from trainer.engine.gradients import Gradients
 from trainer.engine.meters import as_meter
-from trainer.engine.seeding import derive_seed, save_random_state, seed_generators
+from trainer.engine.seeding import derive_seed, random_state_kept, seed_generators
 from trainer.engine.tally import Tally, read_outputs, weight_of
 from trainer.errors import DataError, OptsError, TrainingError
 from trainer.opts.component import Component
@@ -85,16 +85,15 @@ def _merged(own: dict[str, Any], others: list[dict[str, Any]]) -> dict[str, Any]
 def evaluating(model: nn.Module, device: torch.device) -> Iterator[None]:
     """Each module gets its own mode back, so a frozen BatchNorm stays frozen."""
     modes = [(module, module.training) for module in model.modules()]
-    restore_random = save_random_state(device)
-    model.eval()
-    try:
-        with torch.no_grad():
-            yield
-    finally:
-        model.train(modes[0][1])  # For modules whose own train() undoes something.
-        for module, mode in modes:
-            module.training = mode
-        restore_random()
+    with random_state_kept(device):
+        model.eval()
+        try:
+            with torch.no_grad():
+                yield
+        finally:
+            model.train(modes[0][1])  # For modules whose own train() undoes something.
+            for module, mode in modes:
+                module.training = mode
 
 
 def _update(meters: dict[str, Any], outputs: dict[str, Any]) -> None:

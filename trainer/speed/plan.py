@@ -1,7 +1,5 @@
 """The techniques that are chosen by rule, since they are never slower, and their application."""
 
-import os
-import sys
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -10,6 +8,7 @@ from typing import Any
 from torch import nn
 from torch.optim import Optimizer
 
+from trainer.distributed.cores import usable_cores
 from trainer.distributed.layout import Layout
 from trainer.engine.batches import BatchBuilder
 from trainer.engine.dealing import Dealer
@@ -33,7 +32,7 @@ def choose_plan(settings: Settings, layout: Layout, is_off: bool = False) -> Spe
     elif wanted == "off":
         plan = SpeedPlan()
     else:
-        cores = _usable_cores() // layout.ranks_per_host
+        cores = usable_cores() // layout.ranks_per_host
         plan = SpeedPlan(
             resident_data=True,
             fused_optimizer=True,
@@ -94,8 +93,3 @@ def applied(
             reason = "it is torch's SGD, Adam or AdamW" if is_used else "torch has no kernel for it"
             notes.note("fused_optimizer", is_used, reason)
         return undo.pop_all()
-
-
-def _usable_cores() -> int:
-    """A batch system gives a job only some of the host's."""
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

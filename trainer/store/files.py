@@ -77,6 +77,15 @@ def digest(content: Any) -> str:
     return hashlib.sha256(json.dumps(as_read, sort_keys=True).encode()).hexdigest()
 
 
+def move_aside(folder: Path) -> Path:
+    """Leaves an empty folder in its place, and gives where its contents now are."""
+    real = folder.resolve()
+    aside = free_name(real.with_name(f"{real.name}.old"))
+    real.rename(aside)
+    real.mkdir()
+    return aside
+
+
 def free_name(wanted: Path) -> Path:
     """`wanted`, or else the first of `wanted-2`, `wanted-3`, ... that doesn't exist."""
     numbered = (wanted.with_name(f"{wanted.name}-{number}") for number in itertools.count(2))

@@ -16,7 +16,7 @@ from trainer.opts.settings import DEFAULT_GLOBAL_BATCH_SIZE
 from trainer.store import metric_log, timing, weights
 from trainer.store.changes import changed_length, changed_opts, changed_sources, is_shorter
 from trainer.store.checkpoint import list_checkpoints
-from trainer.store.files import PARTIAL, checksum, free_name, strict_json, write_json
+from trainer.store.files import PARTIAL, checksum, free_name, move_aside, strict_json, write_json
 from trainer.store.record import (
     OPTS,
     RECORD,
@@ -223,14 +223,11 @@ class RunFolder:
             ) from None
 
     def _move_aside(self) -> None:
-        real = self.path.resolve()
         start = self._record.opts["model"]["init_from"]
-        if start and Path(start).resolve().is_relative_to(real):
+        if start and Path(start).resolve().is_relative_to(self.path.resolve()):
             raise RunFolderError(f"model.init_from lies in {self.path}: give another output.folder")
-        aside = free_name(real.with_name(f"{real.name}.old"))
         try:
-            real.rename(aside)
-            real.mkdir()
+            aside = move_aside(self.path)
         except OSError as error:
             raise RunFolderError(
                 f"can't move {self.path} aside: {error.strerror}. Give another output.folder."

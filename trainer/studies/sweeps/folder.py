@@ -11,7 +11,7 @@ from typing import Any, Literal
 from filelock import FileLock, Timeout
 
 from trainer.errors import RunFolderError
-from trainer.store.files import PARTIAL, free_name, strict_json, write_json
+from trainer.store.files import PARTIAL, move_aside, strict_json, write_json
 from trainer.store.record import RECORD, read_json
 
 _FORMAT, _NAME, _LOCK = 1, "sweep.json", ".lock"
@@ -65,11 +65,8 @@ class SweepFolder:
     def move_aside(self) -> None:
         if not (self.path / _NAME).exists():
             return
-        real = self.path.resolve()
-        aside = free_name(real.with_name(f"{real.name}.old"))
         try:
-            real.rename(aside)
-            real.mkdir()
+            aside = move_aside(self.path)
         except OSError as error:
             raise RunFolderError(f"can't move {self.path} aside: {error.strerror}") from None
         _log.warning("Moved the earlier sweep to %s", aside)

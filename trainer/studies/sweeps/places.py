@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from trainer.distributed.cores import usable_cores
+
 
 class Needs(NamedTuple):
     ranks: int = 1
@@ -24,8 +26,7 @@ class Places:
     @classmethod
     def for_trials(cls, needs: Sequence[Needs], jobs: int | None, gpu_count: int = 0) -> "Places":
         """Finished trials count too: the last ones of a resumed sweep must round as the first."""
-        has_affinity = hasattr(os, "sched_getaffinity")
-        cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
+        cores = usable_cores()
         ranks, width = max(each.ranks for each in needs), max(each.gpus for each in needs)
         fitting = gpu_count // width if width else cores // (ranks * (_threads_asked_for() or 1))
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
