@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     )
     from trainer.opts.component import Component, reference
     from trainer.opts.settings import TRAINER_KEY
+    from trainer.opts.text import read_text, text_pieces
     from trainer.store.metric_log import read_metrics
     from trainer.studies.comparing import compare_runs
     from trainer.studies.examining import examine
@@ -99,12 +100,14 @@ __all__ = [
     "preset_options",
     "profile_opts",
     "read_metrics",
+    "read_text",
     "reference",
     "registerModuleMap",
     "register_builtin_optimizers",
     "register_optimizer",
     "registry",
     "sweep",
+    "text_pieces",
     "verify_opts",
 ]
 
@@ -115,6 +118,7 @@ _HOMES = (
     "assembly.doors.decorators",
     "opts.settings",
     "opts.component",
+    "opts.text",
     "studies.comparing",
     "studies.pages.report",
     "studies.examining",
