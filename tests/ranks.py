@@ -1,10 +1,8 @@
 """Runs a function on several real ranks, which start in a fraction of a second.
 
-They are forked from a server that has imported torch and computed nothing, so it has no threads.
 `run()` uses the process group that it finds, so one call can hold many runs.
 """
 
-import multiprocessing
 import os
 import pickle
 import sys
@@ -18,10 +16,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-_forks = multiprocessing.get_context("forkserver")
-_forks.set_forkserver_preload(
-    ["torch._dynamo", "torch.distributed.fsdp", "trainer.assembly.graft", "pytest"]
-)
+from tests.forks import become_a_users_process, forks
 
 
 def on_ranks(world_size, function, *arguments, timeout=300):
@@ -33,7 +28,7 @@ def on_ranks(world_size, function, *arguments, timeout=300):
     with tempfile.TemporaryDirectory(prefix="ranks-") as name:
         folder, call = Path(name), pickle.dumps((function, arguments))
         processes = [
-            _forks.Process(target=_rank, args=(rank, world_size, folder, dict(os.environ), call))
+            forks.Process(target=_rank, args=(rank, world_size, folder, dict(os.environ), call))
             for rank in range(world_size)
         ]
         for process in processes:
@@ -56,12 +51,10 @@ def on_ranks(world_size, function, *arguments, timeout=300):
 
 
 def _rank(rank, world_size, folder, environment, call):
-    os.environ.clear()
-    os.environ.update(environment, RANK=str(rank), WORLD_SIZE=str(world_size))
+    become_a_users_process(environment)
+    os.environ.update(RANK=str(rank), WORLD_SIZE=str(world_size))
     os.environ.update(LOCAL_RANK=str(rank), LOCAL_WORLD_SIZE=str(world_size))
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
-    # Loader workers are to start as they would in a process of the user's.
-    multiprocessing.set_start_method(None, force=True)
     torch.set_num_threads(1)
     status = 0
     try:

@@ -5,6 +5,8 @@ import sys
 import textwrap
 from pathlib import Path
 
+from tests.forks import run_command
+
 ROOT = Path(__file__).resolve().parents[1]
 MODMAP = str(Path(sys.executable).with_name("modmap"))
 
@@ -18,6 +20,9 @@ def write(path, text):
 
 
 def modmap(*arguments, timeout=180, **options):
-    """Run the real command in a process of its own."""
-    command = [MODMAP, *map(str, arguments)]
+    """Run the command in a process of its own: with `subprocess` options, the installed script."""
+    arguments = list(map(str, arguments))
+    if not options:
+        return run_command(arguments, timeout)
+    command = [MODMAP, *arguments]
     return subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
