@@ -20,10 +20,10 @@ from torch.utils.data import Subset
 
 from module_maps._preprocessing import Interpolation, Preprocessing
 from module_maps.inputs._other_data import check_is_named
-from module_maps.inputs._photo_cache import checksums_of
-from module_maps.inputs._photo_files import ByClass, find_splits, photos_under
-from module_maps.inputs._photo_options import choose_preprocessing
-from module_maps.inputs._photo_set import Photo, PhotoSet, labelled, stratified
+from module_maps.inputs._photos.cache import checksums_of
+from module_maps.inputs._photos.dataset import Photo, PhotoSet, labelled, stratified
+from module_maps.inputs._photos.files import ByClass, find_splits, photos_under
+from module_maps.inputs._photos.options import choose_preprocessing
 from trainer import BaseTrainer, BatchTransform, DataError, SampleRandom, prediction_columns
 
 #: What `ComponentFactory.create_dataset` gives as the name of the data set.

@@ -25,12 +25,12 @@ from module_maps._hub import (
 )
 from module_maps.collators.padding import padding
 from module_maps.inputs._json_lines import JSON_LINES
-from module_maps.inputs._labelled_rows import classes_of, labels_of, read_columns
-from module_maps.inputs._labelled_set import LabelledTexts, tokenized, vocabulary_checksum
+from module_maps.inputs._labelled_texts.dataset import LabelledTexts, tokenized, vocabulary_checksum
+from module_maps.inputs._labelled_texts.reading import classes_of, labels_of, read_columns
 from module_maps.inputs._other_data import scored_source
-from module_maps.inputs._table_file import Table
-from module_maps.inputs._table_header import Header
-from module_maps.inputs._table_target import listed, with_targets
+from module_maps.inputs._tables.file import Table
+from module_maps.inputs._tables.header import Header
+from module_maps.inputs._tables.target import listed, with_targets
 from module_maps.inputs._tokens import fitted_length
 from module_maps.inputs.table import Name, Sheet
 from trainer import BaseTrainer, DataError, prediction_columns

@@ -22,9 +22,9 @@ from pydantic import BeforeValidator, Field, ValidationInfo
 
 from module_maps._hub import NameOrFolder, hub_name, load_tokenizer_of, tokenizer_name
 from module_maps.collators.padding import padding
-from module_maps.inputs._answers import Answers, tokenized
-from module_maps.inputs._chat_format import chat_format
-from module_maps.inputs._chats import Chat, has_split, pair, read_chats
+from module_maps.inputs._chats.answers import Answers, tokenized
+from module_maps.inputs._chats.formats import chat_format
+from module_maps.inputs._chats.reading import Chat, has_split, pair, read_chats
 from module_maps.inputs._holding_out import stratified_with_copies
 from module_maps.inputs._other_data import scored_source
 from module_maps.inputs._tokens import fitted_length, tokenizer_for, written_text

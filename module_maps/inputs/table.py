@@ -20,13 +20,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from module_maps.inputs._other_data import scored_source
-from module_maps.inputs._table_encoding import encode
-from module_maps.inputs._table_file import read_table
-from module_maps.inputs._table_fitting import Choices, fit_table
-from module_maps.inputs._table_header import Header
-from module_maps.inputs._table_numbers import NumberReader
-from module_maps.inputs._table_rows import Layout, Rows, encoded, read_like_training, scored_rows
-from module_maps.inputs._table_target import Task
+from module_maps.inputs._tables.encoding import encode
+from module_maps.inputs._tables.file import read_table
+from module_maps.inputs._tables.fitting import Choices, fit_table
+from module_maps.inputs._tables.header import Header
+from module_maps.inputs._tables.numbers import NumberReader
+from module_maps.inputs._tables.rows import Layout, Rows, encoded, read_like_training, scored_rows
+from module_maps.inputs._tables.target import Task
 from trainer import BaseTrainer, BatchTransform, SampleRandom, prediction_columns
 
 _log = logging.getLogger("modmap")

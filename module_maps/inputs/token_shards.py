@@ -22,9 +22,9 @@ from torch.utils.data import Dataset
 
 from module_maps._hub import NameOrFolder, load_tokenizer_of, named_model
 from module_maps._labels import NO_TARGET
-from module_maps.inputs._documents import tokenize_files
 from module_maps.inputs._other_data import check_is_named
-from module_maps.inputs._shard_files import Manifest, Shards, check_unused, write_shards
+from module_maps.inputs._shards.documents import tokenize_files
+from module_maps.inputs._shards.files import Manifest, Shards, check_unused, write_shards
 from module_maps.inputs._tokens import (
     encode,
     fitted_length,

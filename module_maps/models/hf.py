@@ -19,9 +19,9 @@ from torch import nn
 from module_maps._hub import NameOrFolder
 from module_maps._preprocessing import as_pair, write_image_processor
 from module_maps._revisions import revision_for
-from module_maps.models._hf_export import write_model, write_tokenizer
-from module_maps.models._hf_lora import LoraOptions, with_lora
-from module_maps.models._hf_pretrained import Dtype, Pretrained, Task, freeze_backbone
+from module_maps.models._hf.export import write_model, write_tokenizer
+from module_maps.models._hf.lora import LoraOptions, with_lora
+from module_maps.models._hf.pretrained import Dtype, Pretrained, Task, freeze_backbone
 from module_maps.models._sizes import image_shape
 from trainer import BaseTrainer, DataError, OptsError
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from module_maps._extras import import_extra
-from module_maps.inputs._table_file import Table, holds_numbers
+from module_maps.inputs._tables.file import Table, holds_numbers
 from trainer import DataError
 
 _WORDS = "na", "n/a", "n.a.", "nan", "null", "none", "nil", "missing", "#n/a", "<na>", "#null!"

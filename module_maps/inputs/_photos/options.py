@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from module_maps._preprocessing import Preprocessing, as_pair
-from module_maps.inputs._backbones import backbone_preprocessing, model_reference
-from module_maps.inputs._photo_decoding import read_rgb
+from module_maps.inputs._photos.backbones import backbone_preprocessing, model_reference
+from module_maps.inputs._photos.decoding import read_rgb
 from trainer import BaseTrainer, DataError, OptsError
 
 _PHOTOS_MEASURED = 9

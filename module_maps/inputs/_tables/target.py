@@ -4,14 +4,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from module_maps.inputs._table_categories import (
+from module_maps.inputs._tables.categories import (
     MOST_SPELLINGS,
     category_codes,
     count_categories,
     in_order,
 )
-from module_maps.inputs._table_file import Table, holds_numbers
-from module_maps.inputs._table_numbers import (
+from module_maps.inputs._tables.file import Table, holds_numbers
+from module_maps.inputs._tables.numbers import (
     EMPTY,
     FEW,
     NumberReader,

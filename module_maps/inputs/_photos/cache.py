@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from module_maps._preprocessing import Preprocessing
-from module_maps.inputs._photo_decoding import decode
+from module_maps.inputs._photos.decoding import decode
 from trainer import DataError
 
 #: Each thread holds a photo at its full size, and results wait in memory for their chunk.

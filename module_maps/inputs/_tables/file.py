@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from module_maps._extras import import_extra
-from module_maps.inputs._table_header import (
+from module_maps.inputs._tables.delimited import Grid, read_delimited
+from module_maps.inputs._tables.header import (
     Header,
     name_key,
 )
-from module_maps.inputs._table_text import Grid, read_delimited
-from module_maps.inputs._table_workbook import read_workbook
+from module_maps.inputs._tables.workbook import read_workbook
 from trainer import DataError
 
 _SHOWN_NAMES = 12

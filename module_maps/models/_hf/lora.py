@@ -11,8 +11,8 @@ from torch import nn
 
 from module_maps._extras import import_extra
 from module_maps._hub import commit_of
-from module_maps.models._hf_frozen_base import FrozenBase
-from module_maps.models._hf_pretrained import (
+from module_maps.models._hf.frozen_base import FrozenBase
+from module_maps.models._hf.pretrained import (
     Pretrained,
     hold_frozen_statistics,
     nearest,

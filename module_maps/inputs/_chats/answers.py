@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from module_maps._labels import NO_TARGET
-from module_maps.inputs._chat_format import PlainFormat
-from module_maps.inputs._chats import Chat
+from module_maps.inputs._chats.formats import PlainFormat
+from module_maps.inputs._chats.reading import Chat
 from module_maps.inputs._holding_out import stratified_with_copies
 from module_maps.inputs._tokens import encode, opened, opening_ids
 

@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from module_maps.inputs._holding_out import quantile_strata, stratified
-from module_maps.inputs._table_encoding import laid_out, width_of
-from module_maps.inputs._table_features import (
+from module_maps.inputs._tables.encoding import laid_out, width_of
+from module_maps.inputs._tables.features import (
     IDENTIFIER,
     Feature,
     Fitter,
     LeftOut,
     scaling_of,
 )
-from module_maps.inputs._table_file import Table
-from module_maps.inputs._table_numbers import NumberReader, unit_of
-from module_maps.inputs._table_target import (
+from module_maps.inputs._tables.file import Table
+from module_maps.inputs._tables.numbers import NumberReader, unit_of
+from module_maps.inputs._tables.target import (
     Task,
     choose_task,
     classes_in,

@@ -10,8 +10,8 @@ import torch
 from torch.utils.data import Subset, TensorDataset
 
 from module_maps._preprocessing import Preprocessing
-from module_maps.inputs._photo_cache import checksums_of, decoded
-from module_maps.inputs._photo_files import ByClass, label_of
+from module_maps.inputs._photos.cache import checksums_of, decoded
+from module_maps.inputs._photos.files import ByClass, label_of
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,14 @@ from typing import Any
 import numpy as np
 
 from module_maps._extras import import_extra
-from module_maps.inputs._table_header import FIRST_ROWS, Header, count_names, infer_header, name_key
-from module_maps.inputs._table_text import Grid
+from module_maps.inputs._tables.delimited import Grid
+from module_maps.inputs._tables.header import (
+    FIRST_ROWS,
+    Header,
+    count_names,
+    infer_header,
+    name_key,
+)
 from trainer import DataError
 
 _log = logging.getLogger("modmap")

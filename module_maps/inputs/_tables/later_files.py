@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from module_maps.inputs._table_file import Table, read_table
-from module_maps.inputs._table_header import Header, count_names
-from module_maps.inputs._table_numbers import mark_shown_in
+from module_maps.inputs._tables.file import Table, read_table
+from module_maps.inputs._tables.header import Header, count_names
+from module_maps.inputs._tables.numbers import mark_shown_in
 from trainer import DataError
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from module_maps._extras import import_extra
-from module_maps.inputs._table_file import Table
-from module_maps.inputs._table_numbers import EMPTY, sample_of
+from module_maps.inputs._tables.file import Table
+from module_maps.inputs._tables.numbers import EMPTY, sample_of
 from trainer import DataError, OptsError
 
 _MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"

@@ -8,11 +8,11 @@ import numpy as np
 
 from module_maps._extras import import_extra
 from module_maps.inputs._json_lines import JSON_LINES, read_json_lines
-from module_maps.inputs._table_file import Table, read_table
-from module_maps.inputs._table_header import name_key
-from module_maps.inputs._table_layout import read_later_table
-from module_maps.inputs._table_numbers import FEW, NumberReader
-from module_maps.inputs._table_target import classes_in, read_targets
+from module_maps.inputs._tables.file import Table, read_table
+from module_maps.inputs._tables.header import name_key
+from module_maps.inputs._tables.later_files import read_later_table
+from module_maps.inputs._tables.numbers import FEW, NumberReader
+from module_maps.inputs._tables.target import classes_in, read_targets
 from trainer import DataError
 
 

@@ -12,12 +12,12 @@ import numpy as np
 import torch
 from torch.utils.data import TensorDataset
 
-from module_maps.inputs._table_encoding import encode, read_feature
-from module_maps.inputs._table_file import Table
-from module_maps.inputs._table_header import Header
-from module_maps.inputs._table_layout import read_later_table
-from module_maps.inputs._table_numbers import NumberReader
-from module_maps.inputs._table_target import read_targets, with_targets
+from module_maps.inputs._tables.encoding import encode, read_feature
+from module_maps.inputs._tables.file import Table
+from module_maps.inputs._tables.header import Header
+from module_maps.inputs._tables.later_files import read_later_table
+from module_maps.inputs._tables.numbers import NumberReader
+from module_maps.inputs._tables.target import read_targets, with_targets
 from trainer import DataError
 
 _log = logging.getLogger("modmap")

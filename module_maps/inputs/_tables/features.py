@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from module_maps.inputs._table_categories import category_codes, count_categories, in_order
-from module_maps.inputs._table_dates import looks_like_dates, read_dates
-from module_maps.inputs._table_file import holds_numbers
-from module_maps.inputs._table_numbers import (
+from module_maps.inputs._tables.categories import category_codes, count_categories, in_order
+from module_maps.inputs._tables.dates import looks_like_dates, read_dates
+from module_maps.inputs._tables.file import holds_numbers
+from module_maps.inputs._tables.numbers import (
     FEW,
     NumberReader,
     are_codes,

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from module_maps._revisions import RECORD
-from module_maps.models._hf_pretrained import Pretrained
+from module_maps.models._hf.pretrained import Pretrained
 from trainer import CheckpointError
 
 _ELEMENTS_AT_ONCE = 1 << 20

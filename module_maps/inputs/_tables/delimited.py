@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from module_maps._extras import import_extra
-from module_maps.inputs._table_header import FIRST_ROWS, Header, count_names, infer_header
+from module_maps.inputs._tables.header import FIRST_ROWS, Header, count_names, infer_header
 from trainer import DataError, OptsError
 
 #: The first wins a tie: commas also occur within names and numbers.

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from module_maps.inputs._photo_decoding import is_photo
+from module_maps.inputs._photos.decoding import is_photo
 from trainer import DataError
 
 #: The photos of each class, by its name.

@@ -7,7 +7,7 @@ from typing import Any
 
 from module_maps._extras import import_extra
 from module_maps._hub import load_tokenizer_of, quietly
-from module_maps.models._hf_frozen_base import whole_state
+from module_maps.models._hf.frozen_base import whole_state
 from trainer import BaseTrainer
 
 #: A config.json beside an adapter would make transformers look for a whole model there.

@@ -10,7 +10,7 @@ from typing import Any
 
 import jinja2
 
-from module_maps.inputs._chats import Chat, Message, pair
+from module_maps.inputs._chats.reading import Chat, Message, pair
 from trainer import DataError, OptsError
 
 _PLACEHOLDER = "\ue000answer\ue001"

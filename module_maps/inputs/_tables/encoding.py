@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from module_maps.inputs._table_categories import category_codes
-from module_maps.inputs._table_dates import read_dates
-from module_maps.inputs._table_features import Feature
-from module_maps.inputs._table_numbers import NumberReader
+from module_maps.inputs._tables.categories import category_codes
+from module_maps.inputs._tables.dates import read_dates
+from module_maps.inputs._tables.features import Feature
+from module_maps.inputs._tables.numbers import NumberReader
 
 _log = logging.getLogger("modmap")
 

@@ -1,0 +1,1 @@
+"""The parts of the input `token_shards`, and of `modmap tokenize`."""
