@@ -8,11 +8,11 @@ from pathlib import Path
 
 import torch
 from safetensors.torch import load_file
-from torch import nn
 
 from tests.images.kit import write_photos
 from tests.language_models import kit as language_models
 from tests.pretrained import kit as pretrained
+from tests.support import ROOT
 from tests.tables import kit as tables
 from trainer import RunStopped, get_trainer
 from trainer.opts.settings import LIST_PATHS, STAGE_PATHS
@@ -20,32 +20,6 @@ from trainer.opts.settings import LIST_PATHS, STAGE_PATHS
 STEPS = 7
 #: For the modules that have no default.
 _PRESETS = {"scale_schedule": "scale_schedule/1.5"}
-
-
-class Block(nn.Module):
-    branch_ends = ("convolution",)
-
-    def __init__(self):
-        super().__init__()
-        self.convolution = nn.Conv2d(8, 8, 3, padding=1)
-
-    def forward(self, x):
-        return x + self.convolution(x.tanh())
-
-
-class Images(nn.Module):
-    """Has something for each image algorithm, and nothing that depends on the batch."""
-
-    def __init__(self):
-        super().__init__()
-        self.layers = nn.Sequential(
-            nn.Conv2d(1, 8, 3, padding=1), nn.MaxPool2d(2), Block(), Block(), nn.GroupNorm(2, 8)
-        )
-        self.scale = nn.Parameter(torch.tensor(2.0))
-        self.head = nn.Linear(8, 3)
-
-    def forward(self, images):
-        return self.scale * self.head(self.layers(images).tanh().mean((2, 3)))
 
 
 def experiments(data):
@@ -56,7 +30,7 @@ def experiments(data):
     vectors = {"name": "synthetic", "shape": [6], **sizes}
     idx = {"name": "idx_images", "folder": str(data), "flip": True, "shift": 1}
     text = {"name": "text", "path": str(data / "text.txt"), "context": 16}
-    own, mlp = f"{__file__}:Images", {"name": "mlp", "hidden": [8, 8]}
+    own, mlp = f"{ROOT}/tests/built_ins/image_model.py:Images", {"name": "mlp", "hidden": [8, 8]}
     gpt = {"name": "gpt", "layers": 2, "heads": 2, "width": 8}
     combinations = [
         (images, own, "classification"),
@@ -130,9 +104,8 @@ def with_module(opts, kind, name):
     opts = copy.deepcopy(opts)
     model, data = opts["model"], opts["input"]["input_name_py"]
     if kind in LIST_PATHS:
-        (opts["output"] if kind == "meter" else opts)[LIST_PATHS[kind][-1]] = [
-            _PRESETS.get(name, name)
-        ]
+        holder = opts["output"] if kind == "meter" else opts
+        holder.setdefault(LIST_PATHS[kind][-1], []).append(_PRESETS.get(name, name))
     elif kind == "schedule":
         model["parameter_update_py"]["schedule"] = name
     elif kind == "loss":

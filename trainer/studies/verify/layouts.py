@@ -60,10 +60,8 @@ def why_not_split(subject: Subject) -> Finding | None:
 def check_split(subject: Subject) -> Finding:
     if finding := why_not_split(subject) or unrepeatable(subject):
         return finding
-    size = min(max(3, subject.batch * 3 // 8), subject.batch - 1)
-    overrides = [*subject.in_full, f"epoch_iter.batch_per_device={size}"]
-    tape = subject.train(subject.assemble("split", overrides, **subject.following))
-    return judge_layout(subject, [tape], f"{subject.batch} samples in pieces of {size}")
+    pieces = f"{subject.batch} samples in pieces of {subject.piece}"
+    return judge_layout(subject, [subject.in_pieces], pieces)
 
 
 def check_ranks(subject: Subject) -> Finding:

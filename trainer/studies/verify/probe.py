@@ -127,7 +127,8 @@ class Probe(SmallRun):
             torch.save((gradients, loss, self._gradients.norm), setting.leads / name)
         if setting.follows and (setting.follows / name).exists():
             # Adam and Muon would blow rounding up, so the update gets the other run's gradients.
-            theirs, loss, self._gradients.norm = torch.load(setting.follows / name)
+            saved = torch.load(setting.follows / name, weights_only=False)  # Ours, and quicker so.
+            theirs, loss, self._gradients.norm = saved
             for key, parameter in self.model.named_parameters():
                 if key in theirs and key in gradients:
                     _put_gradient(parameter, theirs[key])

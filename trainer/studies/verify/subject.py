@@ -200,6 +200,16 @@ class Subject(Runner):
         changes = {"drops_mixing": self.tape.mixes, "leads": self._folder("steady-gradients")}
         return self.train(self.assemble("steady", self.in_full, is_calm=True, **changes))
 
+    @property
+    def piece(self) -> int:
+        """The size of a micro-batch, which shouldn't divide the batch."""
+        return min(max(3, self.batch * 3 // 8), self.batch - 1)
+
+    @functools.cached_property
+    def in_pieces(self) -> Tape:
+        overrides = [*self.in_full, f"epoch_iter.batch_per_device={self.piece}"]
+        return self.train(self.assemble("split", overrides, **self.following))
+
     def describe(self) -> str:
         return f"Checked on the CPU, on {self.tape.steps} steps of {self.batch} samples."
 
