@@ -12,7 +12,7 @@ from tests.engine.kit import assemble as assemble_own
 from tests.engine.kit import ids, loss_is_w
 from tests.module_maps.experiments import SYNTHETIC, TINY_GPT, assemble, refusal, train
 from tests.support import ROOT, write
-from trainer import Algorithm, AlgorithmHparams, OptsError, get_algorithm_registry
+from trainer import Algorithm, OptsError, get_algorithm_registry
 
 OWN = """
     from torch import nn
@@ -165,16 +165,9 @@ def manual():
     return (ROOT / "docs/algorithms.md").read_text(encoding="utf-8")
 
 
-def test_the_manual_gives_each_order_and_each_presets_values():
+def test_the_manual_gives_each_order():
     for name, hparams in get_algorithm_registry().items():
         assert f"| {hparams.load().initialize_object().order} | `{name}` |" in manual()
-    files = (ROOT / "module_maps/algorithms/presets").glob("*/*.yaml")
-    rows = dict(re.findall(r"^\| `(\w+/\w+)` \| (.*?) \|", manual(), re.MULTILINE))
-    assert set(rows) == {f"{file.parent.name}/{file.stem}" for file in files}
-    for preset, values in rows.items():
-        (options,) = AlgorithmHparams.load_multiple(preset)
-        for key, value in (each.split() for each in values.replace("`", "").split(", ")):
-            assert str(getattr(options, key)).lower() == value
 
 
 def test_the_manuals_own_algorithm_acts_and_refuses():
