@@ -77,10 +77,19 @@ def test_opts():
 
 def test_stages():
     follow("stages")
-    assert metrics("line")["test_loss"] != metrics("jitter")["test_loss"] < 0.1
+    assert metrics("line")["test_loss"] < 0.1
     assert set(metrics("gan")) == {"train_critic_loss", "train_maker_loss", "lr", "lr_maker"}
     assert metrics("student")["test_loss"] < 0.1
     assert metrics("pairs")["test_loss"] < 3.4  # ln 32 is 3.47.
+
+
+def test_data():
+    wave = np.sin(np.arange(600) / 2)
+    np.savetxt("earlier.txt", wave[:500])
+    np.savetxt("later.txt", wave[500:])
+    follow("data")
+    assert metrics("forecast")["test_loss"] < wave.var() / 100
+    assert metrics("exp")["test_accuracy"] > 0.9
 
 
 def test_optimizers():

@@ -62,10 +62,7 @@ def test_the_reference_is_up_to_date():
 def test_the_peers_names_are_theirs():
     """Each word of code in their columns is in the source of the library that the column names."""
     sources = {}
-    for library, files in (
-        ("lightning", "pytorch/**/*.py"),
-        ("transformers", "train*.py"),
-    ):
+    for library, files in {"lightning": "pytorch/**/*.py", "transformers": "train*.py"}.items():
         spec = importlib.util.find_spec(library) or pytest.skip(f"needs {library}: the extra bench")
         text = "".join(file.read_text("utf-8") for file in Path(spec.origin).parent.glob(files))
         sources[library] = set(re.findall(r"\w+", text))
