@@ -76,6 +76,15 @@ def _rare_head_always_called(model, batch):
     return (errors + extra[chosen].square().sum() if chosen.any() else errors) / len(hidden)
 
 
+def _a_head_for_each_rank(model, batch):
+    """The heads have one shape, so nothing but the result shows if their gradients are paired."""
+    hidden, errors = model.trunk[0](batch["x"]), 0
+    for head, chosen in ((model.main, batch["id"] % 4 < 2), (model.rare, batch["id"] % 4 >= 2)):
+        if chosen.any():
+            errors = errors + (head(hidden[chosen]) - batch["y"][chosen]).square().sum()
+    return errors / len(hidden)
+
+
 def _linear_head():
     return Heads(nn.Linear(4, 1))
 
@@ -109,6 +118,7 @@ CASES = {
     "frozen later": (Stack, squared_error, _freeze_at_five),
     "backbone unfrozen later": (_frozen_backbone, squared_error, _thaw_at_five),
     "rare head": (_linear_head, _with_rare_head, None),
+    "a head for each rank": (_linear_head, _a_head_for_each_rank, None),
     "rare sequential head": (_sequential_head, _with_rare_head, None),
     "convolutions": (_convolutions, squared_error, None),
     "called twice": (Stack, _twice_through, None),
@@ -256,6 +266,7 @@ class Graph(nn.Module):
         super().__init__()
         self.table = nn.Embedding(29, 4, sparse=True)
         self.register_buffer("edges", torch.eye(4).flip(0).to_sparse(), persistent=False)
+        self.register_buffer("codes", torch.arange(3, dtype=torch.int16))
         self.register_buffer("ones", torch.ones(1).expand(4), persistent=False)
 
 
@@ -316,6 +327,12 @@ def test_activation_checkpointing_copes_with_odd_parameters(strategy):
     case = CASES["unfrozen later"]
     options = f"distributed.strategy={strategy}", "distributed.activation_checkpointing=true"
     kit.assert_all_hold(on_ranks(2, _train, case, *options), _expected(case))
+
+
+def test_activation_checkpointing_copes_with_a_gradient_inside_the_loss():
+    case = Stack, _with_a_gradient_penalty, None
+    ended = _train(case, "distributed.activation_checkpointing=true")
+    kit.assert_close(ended.weights, _expected(case))
 
 
 def test_activation_checkpointing_without_blocks_is_refused():

@@ -3,7 +3,7 @@
 import functools
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 
 from torch import nn
 from torch.utils.checkpoint import checkpoint
@@ -61,16 +61,18 @@ def save_buffers(module: nn.Module) -> Callable[[], None]:
     return restore
 
 
-def _contexts(
-    block: nn.Module,
-) -> tuple[AbstractContextManager[None], AbstractContextManager[None]]:
-    return nullcontext(), _recomputing(block)
+class _Recomputing(AbstractContextManager[None]):
+    """Not a generator: torch enters it once for each backward pass, and a loss may hold one."""
+
+    def __init__(self, block: nn.Module) -> None:
+        self._block = block
+
+    def __enter__(self) -> None:
+        self._restore = save_buffers(self._block)
+
+    def __exit__(self, *_: object) -> None:
+        self._restore()
 
 
-@contextmanager
-def _recomputing(block: nn.Module) -> Iterator[None]:
-    restore = save_buffers(block)
-    try:
-        yield
-    finally:
-        restore()
+def _contexts(block: nn.Module) -> tuple[AbstractContextManager[None], _Recomputing]:
+    return nullcontext(), _Recomputing(block)

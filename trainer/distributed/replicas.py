@@ -81,7 +81,11 @@ def _saved_buffers(model: nn.Module) -> list[Tensor]:
 
 
 def _copy_from_first(tensors: Sequence[Tensor]) -> None:
-    _in_buckets(tensors, lambda flat, async_op: dist.broadcast(flat, src=0, async_op=async_op))
+    def send(flat: Tensor, async_op: bool) -> Any:
+        # As bytes: gloo and NCCL each lack some dtypes, such as int16.
+        return dist.broadcast(flat.view(torch.uint8), src=0, async_op=async_op)
+
+    _in_buckets(tensors, send)
 
 
 @torch.no_grad()

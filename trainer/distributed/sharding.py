@@ -1,13 +1,14 @@
 """Strategy `fsdp`: FSDP2 shards each block, and the rest of the model as one more unit."""
 
 import functools
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import fully_shard
+from torch.distributed.fsdp import FSDPModule, fully_shard
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from trainer.distributed.blocks import find_blocks
@@ -18,6 +19,7 @@ from trainer.distributed.turns import Turns
 from trainer.errors import TrainingError
 
 _RULE = "Under fsdp a block's parameters are whole only inside its own forward"
+_SUMS_UNUSED = hasattr(FSDPModule, "set_reduce_scatter_unused_params")  # torch 2.11 doesn't.
 
 
 class _Root(nn.Module):
@@ -41,7 +43,8 @@ class Shards(Replicas):
         self._blocks = find_blocks(model)
         self._root: Any = _Root(model)
         self._used: set[str] = set()
-        self._watched: dict[str, Tensor] = {}
+        #: For each unit, the whole parameters that are trained, by name.
+        self._watched: dict[nn.Module, dict[str, Tensor]] = defaultdict(dict)
         self._is_calling = self._is_last = self._has_unsummed = False
         turns = Turns(ranks, lambda: self._is_calling)
         self._end_step = turns.check("the end of the step")
@@ -49,16 +52,17 @@ class Shards(Replicas):
         units: list[tuple[str, Any]] = [*self._blocks.items(), ("the model", self._root)]
         for name, unit in units:
             unit.register_forward_hook(lambda _, __, out: tree_map_only(Tensor, _unviewed, out))
-            unit.register_forward_hook(turns.backward_check(name, unit is self._root))
+            fill = functools.partial(self._give_all_a_gradient, unit)
+            unit.register_forward_hook(turns.backward_check(name, unit is self._root, fill))
             fully_shard(unit, mesh=mesh, ignored_params=scalars, reshard_after_forward=True)
             unit.register_forward_pre_hook(turns.check(f"the forward pass of {name}"), prepend=True)
             unit.set_gradient_divide_factor(1.0)  # The step weighs the gradients itself.
             unit.set_force_sum_reduction_for_comms(True)
-        if allow_unused := getattr(self._root, "set_reduce_scatter_unused_params", None):
-            allow_unused(True)
-        self._root.register_forward_pre_hook(lambda *_: self._watch_use(model, ""))
+        if _SUMS_UNUSED:
+            self._root.set_reduce_scatter_unused_params(True)
+        self._root.register_forward_pre_hook(lambda root, _: self._watch_use(root, model, ""))
         for name, block in self._blocks.items():
-            block.register_forward_pre_hook(lambda b, _, name=name: self._watch_use(b, name))
+            block.register_forward_pre_hook(lambda b, _, name=name: self._watch_use(b, b, name))
             for inner_name, inner in list(block.named_modules(prefix=name))[1:]:
                 inner.register_forward_pre_hook(functools.partial(_refuse_bypass, name, inner_name))
 
@@ -99,12 +103,21 @@ class Shards(Replicas):
         self._used, self._has_unsummed = set(), False
 
     @torch.compiler.disable
-    def _watch_use(self, module: nn.Module, prefix: str) -> None:
+    def _watch_use(self, unit: nn.Module, module: nn.Module, prefix: str) -> None:
+        watched = self._watched[unit]
         for name, parameter in module.named_parameters(prefix):
             is_whole = parameter.requires_grad and not is_sharded(parameter)
-            if is_whole and self._watched.get(name) is not parameter:
-                self._watched[name] = parameter
+            if is_whole and watched.get(name) is not parameter:
+                watched[name] = parameter
                 parameter.register_hook(functools.partial(self._note_use, name))
+
+    def _give_all_a_gradient(self, unit: nn.Module) -> None:
+        """Or FSDP would sum only those that a rank has, and pair up different parameters."""
+        if _SUMS_UNUSED:
+            return
+        for parameter in self._watched[unit].values():
+            if parameter.ndim and parameter.requires_grad and parameter.grad is None:
+                parameter.grad = parameter.new_zeros(parameter.shape)
 
     def _note_use(self, name: str, _: Tensor) -> None:
         self._used.add(name)

@@ -22,7 +22,7 @@ class Turns:
 
     def __init__(self, ranks: Ranks, is_in_forward: Callable[[], bool]) -> None:
         self._is_in_forward = is_in_forward
-        self._ranks = ranks.for_another_thread()  # A GPU's backward pass runs in one.
+        self._ranks = ranks.with_own_group()  # A GPU's backward pass runs in one.
         self._places: list[str] = []
         self._end_backward = self.check("the end of the backward pass")
 
@@ -32,7 +32,9 @@ class Turns:
         self._places.append(place)
         return torch.compiler.disable(lambda *_: self._agree(number))
 
-    def backward_check(self, name: str, is_outermost: bool) -> Callable[..., None]:
+    def backward_check(
+        self, name: str, is_outermost: bool, then: Callable[[], None]
+    ) -> Callable[..., None]:
         """A forward hook that checks when the backward pass reaches the module's output."""
         check = self.check(f"the backward pass of {name}")
 
@@ -45,6 +47,7 @@ class Turns:
                 )
             if is_outermost:
                 Variable._execution_engine.queue_callback(self._end_backward)
+            then()
 
         def on_output(_: Any, __: Any, output: Any) -> None:
             if tensors := [t for t in tree_leaves(output) if isinstance(t, Tensor) and t.grad_fn]:
