@@ -6,6 +6,7 @@
 set -euo pipefail
 
 # After SIGTERM, torchrun would give the ranks only 30 seconds to finish a step and save.
+# That of torch 2.11 ignores this.
 export TORCH_ELASTIC_SHUTDOWN_TIMEOUT=${TORCH_ELASTIC_SHUTDOWN_TIMEOUT:-600}
 
 # Not `-m trainer`, which would find a trainer.py in the working directory first.
@@ -16,6 +17,7 @@ exec torchrun \
   --master-port="${MASTER_PORT:-29500}" \
   --nproc-per-node="${GPUS:-${CPUS:?or GPUS must give the number of ranks on each host}}" \
   --max-restarts="${RESTARTS:-3}" \
+  --signals-to-handle=SIGTERM,SIGINT,SIGHUP,SIGQUIT,SIGUSR1 \
   --no-python modmap run "${1:?must be an opts file or a recipe}" \
   distributed.num_gpus="${GPUS:-0}" \
   "${@:2}"

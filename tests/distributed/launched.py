@@ -4,14 +4,21 @@ import json
 import os
 import signal
 import subprocess
+import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import torch
+from torch.distributed.elastic.multiprocessing.subprocess_handler import SubprocessHandler
+
 from tests.distributed import kit
+from tests.forks import become_a_users_process, forks
 from tests.ranks import on_ranks
-from tests.support import MODMAP, write
+from tests.support import write
 from trainer import get_trainer
+from trainer.cli import rank
+from trainer.cli.main import main
 
 STAGES = """
     import os, signal, time
@@ -100,14 +107,56 @@ def environment(fault=""):
     return {**os.environ, "FAULT": fault, "OMP_NUM_THREADS": "1"}
 
 
-@contextmanager
-def waiting_launch(*overrides, prefix=(), env=None):
-    """A launch whose rank 1 stays in step 3 until `go_on` is called."""
-    command = [*prefix, MODMAP, "run", "exp.json", *overrides]
+class Forked:
+    """As much of a `Popen` as torch's agent and the tests use, without a new import of torch."""
+
+    def __init__(self, function, *arguments):
+        self._process = forks.Process(target=function, args=arguments)
+        self._process.start()
+        self.pid, self.kill = self._process.pid, self._process.kill
+
+    def poll(self):
+        return self._process.exitcode
+
+    def wait(self, timeout=None):
+        self._process.join(timeout)
+        if self.poll() is None:
+            raise subprocess.TimeoutExpired("a forked process", timeout)
+        return self.poll()
+
+    def send_signal(self, number):
+        if self.poll() is None:
+            os.kill(self.pid, number)
+
+
+def fork_the_ranks(monkeypatch):
+    """For a test of what the launcher does once its ranks run, rather than of how they start."""
+    monkeypatch.setattr(SubprocessHandler, "_popen", lambda _, *call: Forked(_rank, *call))
+
+
+def _rank(command, variables):
+    os.setsid()
+    become_a_users_process(variables)
+    torch.set_num_threads(1)
+    folder, _, first_rank, world_size = command[-4:]
+    rank.main(Path(folder), os.getppid(), int(first_rank), int(world_size))
+
+
+def _launcher(variables, overrides, under_nohup):
+    become_a_users_process(variables)
+    tempfile.tempdir = None  # It is read from the environment again.
+    if under_nohup:
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
     with open("output", "w") as output:
-        launcher = subprocess.Popen(
-            command, env=environment("wait") | (env or {}), stdout=output, stderr=output
-        )
+        os.dup2(output.fileno(), 1)
+        os.dup2(output.fileno(), 2)
+    main(["run", "exp.json", *overrides], prog_name="modmap")
+
+
+@contextmanager
+def waiting_launch(*overrides, under_nohup=False, **variables):
+    """A launch whose rank 1 stays in step 3 until `go_on` is called."""
+    launcher = Forked(_launcher, environment("wait") | variables, overrides, under_nohup)
     try:
         wait_until(lambda: Path("waiting").exists() or launcher.poll() is not None)
         assert launcher.poll() is None, Path("output").read_text()

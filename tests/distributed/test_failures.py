@@ -18,7 +18,8 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds processes
 
 
 def _launch(monkeypatch, fault, *overrides, **flags):
-    """With this process as the launcher, which saves importing torch once more."""
+    """With this process as the launcher."""
+    launched.fork_the_ranks(monkeypatch)
     for name, value in environment(fault).items():
         monkeypatch.setenv(name, value)
     try:
@@ -31,9 +32,10 @@ def _checkpoints():
     return sorted(folder.name for folder in Path("run/checkpoints").iterdir())
 
 
-def test_the_error_of_the_rank_that_failed_is_all_that_is_printed():
+def test_the_error_of_the_rank_that_failed_is_all_that_is_printed(monkeypatch):
     launched.write_experiment()
-    ended = modmap("run", "exp.json", "input.num_workers=1", env=environment("forward"))
+    monkeypatch.setenv("FAULT", "forward")
+    ended = modmap("run", "exp.json", "input.num_workers=1")
     assert ended.returncode == 1
     assert ended.stderr.startswith("Error: rank 1 failed:\nTraceback")
     assert ended.stderr.endswith("ZeroDivisionError: the first cause\n")
@@ -87,7 +89,7 @@ def test_a_signal_to_every_process_saves_once(number):
 
 def test_under_nohup_a_hang_up_is_ignored_and_ctrl_c_reaches_the_ranks():
     launched.write_experiment()
-    with waiting_launch(prefix=["nohup"]) as launcher:
+    with waiting_launch(under_nohup=True) as launcher:
         launcher.send_signal(signal.SIGHUP)
         launcher.send_signal(signal.SIGINT)
         time.sleep(1)
@@ -114,7 +116,7 @@ def test_a_killed_launcher_leaves_no_process_and_no_lock():
     launched.write_experiment()
     # Not under the test's own folder, whose path is too long for the workers' sockets.
     with tempfile.TemporaryDirectory() as scratch:
-        with waiting_launch("input.num_workers=1", env={"TMPDIR": scratch}) as launcher:
+        with waiting_launch("input.num_workers=1", TMPDIR=scratch) as launcher:
             wait_until(lambda: len(living()) == 4)
             launcher.kill()
             wait_until(lambda: not living(), 15)
@@ -131,11 +133,14 @@ def test_ten_kills_end_in_the_bits_of_an_undisturbed_run(monkeypatch):
     launched.assert_as_if_undisturbed()
 
 
-def test_one_restart_survives_one_kill_and_fresh_applies_once():
+def test_one_restart_survives_one_kill_and_fresh_applies_once(monkeypatch):
     launched.write_experiment("fsdp")
     launched.finish("seed=1")
     options = "distributed.max_restarts=1", "output.checkpoint_every_steps=2", "input.num_workers=1"
-    ended = modmap("run", "exp.json", "--fresh", *options, env=environment("kill1"))
+    for name, value in environment("kill1").items():
+        monkeypatch.setenv(name, value)
+    ended = modmap("run", "exp.json", "--fresh", *options)
+    monkeypatch.delenv("FAULT")
     assert ended.returncode == 0, ended.stderr
     assert "Restarting the ranks: rank 0 was killed by SIGKILL" in ended.stderr
     assert "Resuming from step 2." in ended.stderr

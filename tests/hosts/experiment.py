@@ -2,7 +2,6 @@
 
 import ctypes
 import json
-import multiprocessing
 import os
 import signal
 import socket
@@ -12,7 +11,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-import tests.ranks  # noqa: F401  It has the fork server import torch once for all.
+from tests.forks import become_a_users_process, forks
 from tests.support import MODMAP, ROOT, write
 
 SCRIPTS = ROOT / "recipes" / "launch"
@@ -101,7 +100,7 @@ class Process:
 
     @property
     def output(self):
-        return self._log.read_text()
+        return self._log.read_text(errors="replace")
 
     def wait(self):
         deadline = time.monotonic() + PATIENCE
@@ -132,7 +131,7 @@ class Processes:
     def fork(self, variables, function, *arguments):
         log = self._new_log()
         call = (self.folder, log, _environment(variables), function, arguments)
-        child = multiprocessing.get_context("forkserver").Process(target=_forked, args=call)
+        child = forks.Process(target=_forked, args=call)
         child.start()
         return self._keep(Process(log, child.pid, lambda: child.exitcode))
 
@@ -207,8 +206,7 @@ def _forked(folder, log, environment, function, arguments):
     import torch
 
     os.chdir(folder)
-    os.environ.clear()
-    os.environ.update(environment)
+    become_a_users_process(environment)
     output = os.open(log, os.O_WRONLY | os.O_APPEND)
     os.dup2(output, 1)
     os.dup2(output, 2)

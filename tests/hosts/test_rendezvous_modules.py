@@ -1,12 +1,13 @@
 """Rendezvous modules swap by name, and the weights don't notice."""
 
+import os
 import socket
 from pathlib import Path
 
 import pytest
 
-from tests.hosts.experiment import as_rank, free_port, starts, weights
-from tests.support import MODMAP, write
+from tests.hosts.experiment import STEPS, as_rank, free_port, starts, weights
+from tests.support import write
 
 
 @pytest.mark.parametrize("name", ["env", "tcp", "file"])
@@ -18,6 +19,15 @@ def test_each_built_in_module_gives_the_same_weights(processes, undisturbed, nam
     ranks = [processes.rank(as_rank(r, **place), f"rendezvous={name}", *options) for r in (1, 0)]
     processes.expect(0, *ranks)
     assert weights() == weights(undisturbed)
+
+
+def test_ranks_meet_and_resume_in_a_folder_whose_name_is_not_utf_8(processes, undisturbed):
+    folder = os.fsdecode("séance 1".encode("latin-1"))
+    for steps in (6, STEPS):
+        options = "rendezvous=file", f"output.folder={folder}", f"epoch_iter.num_steps={steps}"
+        processes.expect(0, *[processes.rank(as_rank(rank), *options) for rank in (0, 1)])
+    assert starts(folder) == [(0, 2), (6, 2)]
+    assert weights(folder) == weights(undisturbed)
 
 
 def test_a_run_resumes_through_another_module(processes, undisturbed):
@@ -98,7 +108,7 @@ def test_a_taken_port_ends_all_the_local_ranks(processes):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         options = "distributed.num_cpus=2", "rendezvous=tcp", f"rendezvous.port={port}"
-        job = processes.command({}, MODMAP, "run", "opts.yaml", *options)
+        job = processes.rank({}, *options)
         processes.expect(1, job)
     assert f"port {port} for the other ranks: it is taken" in job.output
     assert "Traceback" not in job.output
@@ -109,6 +119,8 @@ def test_a_taken_port_ends_all_the_local_ranks(processes):
     [
         ({}, [], 1, "set MASTER_ADDR and MASTER_PORT"),
         ({"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 70000}, [], 1, "MASTER_PORT must be a number"),
+        ({"RANK": "first"}, [], 1, "RANK must be a whole number, not 'first'"),
+        ({"RANK": 2}, [], 1, "RANK is 2, but WORLD_SIZE is 2"),
         ({}, ["rendezvous=tcp", "rendezvous.port=0"], 2, "port"),
         ({}, ["rendezvous=file", "rendezvous.run_id=../x"], 2, "run_id"),
         ({}, ["rendezvous=file", "rendezvous.folder=opts.yaml"], 1, "can't meet in"),

@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -19,9 +18,9 @@ from torch.distributed.elastic.agent.server.local_elastic_agent import LocalElas
 from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs
 from torch.distributed.elastic.rendezvous.static_tcp_rendezvous import StaticTCPRendezvous
 
-from trainer.distributed.cores import usable_cores
-from trainer.distributed.layout import STOP_SIGNALS, Layout
-from trainer.distributed.meeting import serve
+from trainer.distributed.layout import Layout
+from trainer.distributed.stop_signals import STOP_SIGNALS, stop_signals_handled_by
+from trainer.distributed.tcp_store import serve
 from trainer.errors import LaunchError, ModmapError, RunStopped, TrainingError
 
 _log = logging.getLogger("modmap")
@@ -57,7 +56,7 @@ def launch(job: bytes, layout: Layout, max_restarts: int) -> Any:
             monitor_interval=0.05,
         )
         agent = _Agent(spec, folder, layout.rank)
-        with _environment(layout), agent.passing_signals_on():
+        with _environment(layout), _agents_log_silenced(), stop_signals_handled_by(agent.pass_on):
             failures = agent.run().failures
         # A rank may yet be killed while it exits, but by then the run is finished.
         if (result := folder / "outcome-result").exists():
@@ -73,21 +72,6 @@ class _Agent(LocalElasticAgent):
         self._folder, self._first_rank, self._stop_signal = folder, first_rank, 0
         self._is_interrupted_twice = False
 
-    @contextmanager
-    def passing_signals_on(self) -> Iterator[None]:
-        is_main = threading.current_thread() is threading.main_thread()
-        numbers = STOP_SIGNALS if is_main else ()
-        previous = {number: signal.signal(number, self._pass_on) for number in numbers}
-        torchs_log = logging.getLogger("torch.distributed.elastic")
-        level = torchs_log.level
-        torchs_log.setLevel(logging.CRITICAL)
-        try:
-            yield
-        finally:
-            torchs_log.setLevel(level)
-            for number, handler in previous.items():
-                signal.signal(number, handler)
-
     def _start_workers(self, worker_group: Any) -> Any:
         for stale in self._folder.glob("outcome-*"):
             stale.unlink()
@@ -96,7 +80,7 @@ class _Agent(LocalElasticAgent):
             self._send_stop_signal()
         return started
 
-    def _pass_on(self, number: int, _: Any) -> None:
+    def pass_on(self, number: int, _: Any) -> None:
         self._is_interrupted_twice |= number == self._stop_signal == signal.SIGINT
         self._stop_signal = number
         self._send_stop_signal()
@@ -147,7 +131,7 @@ class _Agent(LocalElasticAgent):
 @contextmanager
 def _environment(layout: Layout) -> Iterator[None]:
     """What the ranks inherit. The agent sets MASTER_*, so the user's own travel by another name."""
-    added = {"OMP_NUM_THREADS": str(max(1, usable_cores() // layout.ranks_per_host))}
+    added = {"OMP_NUM_THREADS": str(max(1, layout.cores))}
     # torch's own handlers would kill the ranks 30 seconds after a signal, and would undo nohup.
     added["TORCHELASTIC_SIGNALS_TO_HANDLE"] = "none"
     for name in ("MASTER_ADDR", "MASTER_PORT"):
@@ -159,6 +143,18 @@ def _environment(layout: Layout) -> Iterator[None]:
     finally:
         for name in added:
             del os.environ[name]
+
+
+@contextmanager
+def _agents_log_silenced() -> Iterator[None]:
+    """It would report every rank's end, where only the first error is of use."""
+    log = logging.getLogger("torch.distributed.elastic")
+    level = log.level
+    log.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
 
 
 def _first_error(

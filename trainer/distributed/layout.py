@@ -1,19 +1,15 @@
 """Which rank this process is, of how many, by the opts or by the launcher that started it."""
 
 import os
-import signal
-import socket
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 import torch.distributed as dist
 
+from trainer.distributed.cores import usable_cores
+from trainer.distributed.launchers import cores_given_on_host, given_seat
 from trainer.errors import OptsError
 from trainer.opts.settings import DistributedSettings
-
-#: What launchers, schedulers and terminals send to end a job.
-STOP_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
 
 
 @dataclass(frozen=True)
@@ -25,13 +21,19 @@ class Layout:
     #: The opts ask for ranks that nobody has started yet.
     needs_launch: bool = False
 
+    @property
+    def cores(self) -> int:
+        """One rank's share of its host's. It is 0 if there are more ranks than cores."""
+        usable = usable_cores()
+        return min(usable, (cores_given_on_host() or usable) // self.ranks_per_host)
+
 
 def find_layout(settings: DistributedSettings) -> Layout:
     if settings.num_gpus and not torch.cuda.is_available():
         raise OptsError(f"distributed.num_gpus is {settings.num_gpus}, but torch finds no GPU")
     on_gpu = _is_on_gpu(settings)
-    if given := _given_by_launcher():
-        rank, world_size, local_rank, ranks_per_host = given
+    if seat := given_seat():
+        rank, world_size, local_rank, ranks_per_host = seat
         return Layout(_device(on_gpu, local_rank), rank, world_size, ranks_per_host)
     if dist.is_available() and dist.is_initialized():
         size = dist.get_world_size()
@@ -54,36 +56,6 @@ def lone_device(settings: DistributedSettings) -> torch.device:
 def _is_on_gpu(settings: DistributedSettings) -> bool:
     wants_cpus = settings.num_gpus is None and settings.num_cpus > 1
     return torch.cuda.is_available() and settings.num_gpus != 0 and not wants_cpus
-
-
-def launch_names() -> tuple[list[str], list[str]]:
-    """Names that this launch will have again after a restart, and those it may have had before."""
-    names, earlier = [], []
-    if "TORCHELASTIC_RUN_ID" in os.environ:
-        agent = Path(f"/proc/{os.getppid()}/stat")
-        started = agent.read_text().rpartition(")")[2].split()[19] if agent.exists() else ""
-        names = [f"agent {socket.gethostname()} {os.getppid()} {started}"]
-        # A wrapper script is a new parent at each restart, but the agent's log folder stays.
-        if (log := Path(os.environ.get("TORCHELASTIC_ERROR_FILE", ""))).name == "error.json":
-            names.append(f"agent {socket.gethostname()} {log.parent.parent.parent}")
-        earlier += names
-    if job := os.environ.get("SLURM_JOB_ID"):
-        names.append(f"slurm {job}")
-        # Only after a requeue: one job may well launch twice.
-        earlier += names[-1:] if int(os.environ.get("SLURM_RESTART_COUNT", 0)) else []
-    return names, earlier
-
-
-def _given_by_launcher() -> tuple[int, int, int, int] | None:
-    env = os.environ
-    if "RANK" in env and "WORLD_SIZE" in env:
-        local = int(env.get("LOCAL_RANK", 0)), int(env.get("LOCAL_WORLD_SIZE", 1))
-        return int(env["RANK"]), int(env["WORLD_SIZE"]), *local
-    # A step of one task is a shell or a launcher, which leaves the layout to the opts.
-    if (tasks := int(env.get("SLURM_STEP_NUM_TASKS", 1))) > 1:
-        per_host = -(-tasks // int(env.get("SLURM_STEP_NUM_NODES", 1)))
-        return int(env["SLURM_PROCID"]), tasks, int(env["SLURM_LOCALID"]), per_host
-    return None
 
 
 def _device(on_gpu: bool, local_rank: int | None) -> torch.device:

@@ -8,7 +8,6 @@ from typing import Any
 from torch import nn
 from torch.optim import Optimizer
 
-from trainer.distributed.cores import usable_cores
 from trainer.distributed.layout import Layout
 from trainer.engine.batches import BatchBuilder
 from trainer.engine.dealing import Dealer
@@ -32,7 +31,7 @@ def choose_plan(settings: Settings, layout: Layout, is_off: bool = False) -> Spe
     elif wanted == "off":
         plan = SpeedPlan()
     else:
-        cores = usable_cores() // layout.ranks_per_host
+        cores = layout.cores
         plan = SpeedPlan(
             resident_data=True,
             fused_optimizer=True,
