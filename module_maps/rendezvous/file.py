@@ -10,7 +10,7 @@ import os
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 from torch.distributed import FileStore
@@ -45,17 +45,22 @@ def _new_store(home: Path, job: str) -> FileStore:
     except OSError as error:
         raise LaunchError(f"can't meet in {home}: {error.strerror}") from None
     atexit.register(_remove, file)
-    return FileStore(str(file), -1)
+    return _opened(file)
 
 
 def _newest_live_store(home: Path, job: str) -> FileStore:
     """A dead one is never opened: it may end in half a record, which FileStore reads for ever."""
     if live := [file for file in home.glob(f"{job}-*.store") if _is_live(file)]:
-        return FileStore(str(max(live)), -1)
+        return _opened(max(live))
     raise FileNotFoundError(
         f"It hasn't come to {home}. Every host needs to see that folder, and to have the same "
         "run_id, run folder and number of ranks."
     )
+
+
+def _opened(store: Path) -> FileStore:
+    name: Any = os.fsencode(store)  # As text, torch would take only a path that is UTF-8.
+    return FileStore(name, -1)
 
 
 def _is_live(store: Path) -> bool:

@@ -12,13 +12,10 @@ from types import SimpleNamespace
 import pytest
 from safetensors.torch import load_file
 
+from tests.forks import forks
 from trainer import RunStopped, get_trainer
 
 RUN = Path("run")
-
-# Forked from a server that has imported torch, a process starts in a fraction of the time.
-_processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload(["torch._dynamo", "trainer.assembly.graft", "pytest"])
 
 
 def make_project(code="", folder=".", **sections):
@@ -118,7 +115,7 @@ def cut_short(file):
 
 def start(*arguments, first="", log="output.txt"):
     """`modmap run exp.json` in a new process group, after the statements `first`."""
-    process = _processes.Process(target=_command, args=(arguments, textwrap.dedent(first), log))
+    process = forks.Process(target=_command, args=(arguments, textwrap.dedent(first), log))
     process.start()
     return process
 

@@ -19,7 +19,8 @@ from tests.store.harness import (
     undisturbed,
     weights,
 )
-from trainer import CheckpointError, RunFolderError, load_run
+from tests.support import write
+from trainer import CheckpointError, RunFolderError, load_run, read_metrics
 
 NEWEST = RUN / "checkpoints/step-20"
 
@@ -110,6 +111,12 @@ def test_a_log_saved_by_another_program_loses_no_row(expected, change):
     log.write_bytes(change(log.read_bytes()))
     train()
     assert outcome() == expected
+
+
+@pytest.mark.parametrize("end", ["", '\n{"step": 3, "lo'])
+def test_blank_lines_and_a_missing_line_end_are_no_damage(end, caplog):
+    write(RUN / "metrics.jsonl", '{"step": 1}\n\n{"step": 2}' + end)
+    assert ([row["step"] for row in read_metrics(RUN)], caplog.text) == ([1, 2], "")
 
 
 @pytest.mark.parametrize("damage", [cut_short, os.remove])

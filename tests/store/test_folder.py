@@ -1,6 +1,7 @@
 import os
 import shutil
 import signal
+import subprocess
 import time
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from tests.store.harness import (
     train,
     undisturbed,
 )
-from tests.support import write
+from tests.support import MODMAP, write
 from trainer import RunFolderError, get_trainer
 
 
@@ -53,6 +54,20 @@ def test_a_finished_folder_holds_the_documented_files():
     names = {"opts.json", "run.json", "metrics.jsonl", "result.json", "model.safetensors"}
     names |= {"timing.jsonl"}
     assert set(os.listdir(RUN)) - {".lock"} == names | {"checkpoints", "report.html", "speed.json"}
+
+
+def test_a_project_with_accents_in_its_path_resumes_under_an_ascii_locale(monkeypatch):
+    make_project(folder="été 1", user={"note": "déjà ✓"})
+    monkeypatch.chdir("été 1")
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    signal_at(7, signal.SIGTERM)
+    for status in (75, 0):
+        ended = subprocess.run(
+            [MODMAP, "run", "exp.json"], env=os.environ | ascii_only, capture_output=True
+        )
+        assert ended.returncode == status, ended.stderr
+    assert len(take_notes("trained")) == 12 * 4
+    assert outcome() == undisturbed()
 
 
 def test_fresh_moves_each_earlier_run_aside_whole():

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, ConfigDict, Field, StrictBool, with_config
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, StrictBool, with_config
 
 from trainer.opts.tree import KeyPath
 
@@ -122,9 +122,15 @@ class Best:
     mode: Literal["min", "max"] = "min"
 
 
+def _not_empty(path: str) -> str:
+    if not path:  # Not by min_length, which refuses a name that the locale couldn't decode.
+        raise ValueError("should not be empty")
+    return path
+
+
 @dataclass(frozen=True)
 class OutputSettings:
-    folder: Annotated[str, Field(min_length=1)]
+    folder: Annotated[str, AfterValidator(_not_empty)]
     best: Best | None = None
     log_every_steps: Count = 10
     checkpoint_every_steps: Count | None = None

@@ -12,16 +12,16 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import safe_open
 from torch import Tensor
 
 from trainer.distributed.shards import is_sharded, local_rows, shard_like
 from trainer.errors import CheckpointError
 from trainer.store.codec import decode
 from trainer.store.files import checksum, digest
+from trainer.store.tensor_files import open_tensors
 
 FORMAT = 1
-MANIFEST = "manifest.json"
+SHELF, MANIFEST = "checkpoints", "manifest.json"
 
 
 class DamagedError(CheckpointError):
@@ -30,7 +30,7 @@ class DamagedError(CheckpointError):
 
 def list_checkpoints(run_folder: Path) -> list[Path]:
     """Newest first."""
-    found = (run_folder / "checkpoints").glob("step-*")
+    found = (run_folder / SHELF).glob("step-*")
     whole = [folder for folder in found if re.fullmatch(r"step-\d+", folder.name)]
     return sorted(whole, key=step_of, reverse=True)
 
@@ -110,7 +110,7 @@ class Checkpoint:
 
     def _file(self, name: str) -> Any:
         if name not in self._open:
-            self._open[name] = safe_open(self.folder / f"{name}.safetensors", "pt")
+            self._open[name] = open_tensors(self.folder / f"{name}.safetensors")
         return self._open[name]
 
 

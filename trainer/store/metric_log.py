@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from trainer.store.files import free_name, replacing, reporting_faults, strict_json
+from trainer.store.json_lines import parse_rows
 
 NAME = "metrics.jsonl"
 #: A mark knows its place by this much of what precedes it, so a resume never reads a whole log.
@@ -77,19 +78,11 @@ def read_metrics(folder: str | os.PathLike[str]) -> list[dict[str, Any]]:
     """A run's logged rows, less a last line that is still being written."""
     file = Path(folder, NAME)
     with reporting_faults("read", file):
-        lines = file.read_bytes().splitlines(keepends=True)
-    rows = [_row(line) for line in lines if line.endswith((b"\n", b"\r"))]
-    if None in rows:
-        _log.warning("Left out of %s: line %d, which is damaged.", file, rows.index(None) + 1)
-    return [row for row in rows if row is not None]
-
-
-def _row(line: bytes) -> dict[str, Any] | None:
-    try:
-        row = json.loads(line)
-    except ValueError:
-        return None
-    return row if isinstance(row, dict) and isinstance(row.get("step"), int) else None
+        content = file.read_bytes()
+    rows, damaged = parse_rows(content, lambda row: isinstance(row.get("step"), int))
+    if damaged:
+        _log.warning("Left out of %s: line %d, which is damaged.", file, damaged[0])
+    return rows
 
 
 def _line(row: dict[str, Any]) -> bytes:

@@ -1,35 +1,21 @@
-"""Claims a run folder, so that nothing in it is overwritten and no two runs share it."""
+"""Decides whether a command starts a run, resumes one or is refused, and keeps the run's record."""
 
 import copy
 import logging
-import shutil
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from trainer.errors import ChangedRunError, RunFolderError
 from trainer.opts.defaults import with_new_defaults
 from trainer.opts.settings import DEFAULT_GLOBAL_BATCH_SIZE
-from trainer.store import metric_log, timing, weights
+from trainer.store import weights
 from trainer.store.changes import changed_length, changed_opts, changed_sources, is_shorter
 from trainer.store.checkpoint import list_checkpoints
-from trainer.store.files import PARTIAL, checksum, free_name, move_aside, strict_json, write_json
-from trainer.store.record import (
-    OPTS,
-    RECORD,
-    RESULT,
-    SPEED,
-    Record,
-    read_record,
-    read_result,
-    write_opts,
-)
-from trainer.store.shelf import Shelf
-
-_LOCK = ".lock"
+from trainer.store.files import checksum, free_name, strict_json, write_json
+from trainer.store.folder_lock import FolderLock
+from trainer.store.record import RECORD, RESULT, Record, read_record, read_result, write_opts
+from trainer.store.shelf import Shelf, has_evaluation
 
 _log = logging.getLogger("modmap")
 
@@ -63,17 +49,17 @@ class Claim:
 
 
 class RunFolder:
-    """Rank 0's hold on the folder."""
+    """Only rank 0 uses it."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self._lock = path, FileLock(path / _LOCK, timeout=0)
+        self.path, self._lock = path, FolderLock(path)
         self._record = Record()
         #: The record of a run that saved nothing, and whose log is to be written again.
         self._unsaved: Record | None = None
         self._edited: list[str] = []
 
     def claim(self, request: Request) -> Claim:
-        self._acquire()
+        self._lock.acquire()
         earlier = read_record(self.path) if (self.path / RECORD).exists() else None
         is_restart = earlier and set(earlier.launches) & set(request.earlier_launch_names)
         if earlier is not None and (is_restart or not request.fresh):
@@ -87,7 +73,7 @@ class RunFolder:
             launches=request.launch_names,
             watching_callbacks=request.watching_callbacks,
         )
-        if earlier is not None and self._has_work():
+        if earlier is not None and self._lock.has_work():
             if (is_restart or not request.fresh) and self._only_repeats(earlier):
                 _log.warning("The run in %s has no checkpoint, so it starts again.", self.path)
                 self._unsaved = earlier
@@ -107,16 +93,12 @@ class RunFolder:
     def check_data(self, claim: Claim, data_spec: Any, checksums: dict[str, str]) -> None:
         if claim.earlier is not None:
             saved = claim.earlier.data_checksums
-            changed = [
-                f"the {s} split" for s in {**saved, **checksums} if saved.get(s) != checksums.get(s)
-            ]
-            changed += (
-                ["data_spec"]
-                if strict_json(data_spec) != strict_json(claim.earlier.data_spec)
-                else []
-            )
+            splits = [s for s in {**saved, **checksums} if saved.get(s) != checksums.get(s)]
+            changed = [f"the {s} split" for s in splits if self._is_used(s, claim.earlier)]
+            if strict_json(data_spec) != strict_json(claim.earlier.data_spec):
+                changed.append("data_spec")
             if changed:
-                raise self.refusal("other data", [f"{what} has changed" for what in changed])
+                raise self._refusal("other data", [f"{what} has changed" for what in changed])
         self._record.data_spec, self._record.data_checksums = data_spec, checksums
         if self._unsaved is not None and self._unsaved.data_checksums != checksums:
             self._move_aside()
@@ -125,7 +107,7 @@ class RunFolder:
     def begin(self, claim: Claim, start: dict[str, Any]) -> None:
         """Set-up has succeeded, and the run in the folder is from now on this one."""
         if claim.earlier and claim.length_changes and is_shorter(start, claim.earlier.starts[-1]):
-            raise self.refusal("a greater length", list(claim.length_changes))
+            raise self._refusal("a greater length", list(claim.length_changes))
         (self.path / RESULT).unlink(missing_ok=True)
         if self._edited:
             start["changed_code"] = self._edited
@@ -142,19 +124,9 @@ class RunFolder:
         write_json(self.path / RESULT, result)  # Last: it marks the run as finished.
 
     def release(self) -> None:
-        """A run that failed before it logged anything leaves no folder."""
-        if self._lock.is_locked:
-            if self._is_ours() and not self._has_work():
-                for name in ("checkpoints", PARTIAL):
-                    shutil.rmtree(self.path / name, ignore_errors=True)
-                # The record goes after the others, which without it would look like a stranger's.
-                for name in (metric_log.NAME, timing.NAME, OPTS, SPEED, RECORD, _LOCK):
-                    (self.path / name).unlink(missing_ok=True)
-                with suppress(OSError):  # A mount point, or a link to a folder.
-                    self.path.rmdir()
-            self._lock.release()
+        self._lock.release()
 
-    def refusal(self, what: str, lines: list[str], cure: str = "") -> ChangedRunError:
+    def _refusal(self, what: str, lines: list[str], cure: str = "") -> ChangedRunError:
         newest = next(iter(list_checkpoints(self.path)), self.path)
         return ChangedRunError(
             f"{self.path} holds a run with {what}:\n"
@@ -166,16 +138,19 @@ class RunFolder:
     def _resume(self, earlier: Record, request: Request) -> Claim:
         saved = with_new_defaults(earlier.opts, request.defaults)
         opts = _with_global_batch(request, saved["epoch_iter"])
+        best = opts["output"]["best"]
+        if saved["output"]["best"] != best and not has_evaluation(self.path):
+            saved = {**saved, "output": {**saved["output"], "best": best}}
         watching = earlier.watching_callbacks + request.watching_callbacks
         if changed := changed_opts(saved, opts, watching):
-            raise self.refusal("other opts", changed + changed_length(saved, opts))
+            raise self._refusal("other opts", changed + changed_length(saved, opts))
         self._edited = edited = self._edited_since(earlier, request.source_checksums)
         if edited and not request.accept_changed_code:
             cure = "To go on with the code as it is now, give --accept-changed-code.\n"
-            raise self.refusal("other code", [f"{name} has changed" for name in edited], cure)
+            raise self._refusal("other code", [f"{name} has changed" for name in edited], cure)
         length_changes = changed_length(saved, opts)
         if length_changes and not list_checkpoints(self.path):
-            raise self.refusal("another length, and no checkpoint to go on from", length_changes)
+            raise self._refusal("another length, and no checkpoint to go on from", length_changes)
         self._record = copy.deepcopy(earlier)
         self._record.opts, self._record.source_checksums = opts, request.source_checksums
         self._record.watching_callbacks = request.watching_callbacks
@@ -184,9 +159,15 @@ class RunFolder:
         if result is not None and not weights.has_final_weights(self.path):
             is_lost = earlier.weights_checksum is not None
             if is_lost and not list_checkpoints(self.path):
-                raise self.refusal("nothing left of its weights", [f"{weights.NAME} is missing"])
+                raise self._refusal("nothing left of its weights", [f"{weights.NAME} is missing"])
             result = None if is_lost else result  # The last checkpoint gives them again.
         return Claim(opts, earlier, tuple(length_changes), result)
+
+    def _is_used(self, split: str, earlier: Record) -> bool:
+        """Until it is, a split may be corrected: its first scoring may have found a bad label."""
+        if split == "test" and "val" in earlier.data_checksums:
+            return earlier.result is not None
+        return split == "train" or has_evaluation(self.path)
 
     def _edited_since(self, earlier: Record, checksums: dict[str, str]) -> list[str]:
         folders = earlier.opts["output"]["folder"], str(self.path)
@@ -194,60 +175,21 @@ class RunFolder:
 
     def _only_repeats(self, earlier: Record) -> bool:
         """Whether starting again in place would replace nothing but a log, with the same log."""
-        opts, shelf = self._record.opts, self.path / "checkpoints"
+        opts = self._record.opts
         return not (
             changed_opts(earlier.opts, opts)
             or changed_length(earlier.opts, opts)
             or self._edited_since(earlier, self._record.source_checksums)
             or (self.path / weights.NAME).exists()
             or any(start["step"] for start in earlier.starts)
-            or (shelf.exists() and any(shelf.iterdir()))
+            or not Shelf(self.path).is_empty()
         )
-
-    def _acquire(self) -> None:
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            if (self.path / RECORD).exists():
-                read_record(self.path)
-            elif strangers := self._names():
-                raise RunFolderError(
-                    f"{self.path} holds files that aren't a run, such as {min(strangers)}. "
-                    "Give a new or empty output.folder."
-                )
-            self._lock.acquire()
-        except Timeout:
-            raise RunFolderError(f"{self.path} is in use by a run that is going on now") from None
-        except OSError as error:
-            raise RunFolderError(
-                f"can't use {self.path} as a run folder: {error.strerror}"
-            ) from None
 
     def _move_aside(self) -> None:
         start = self._record.opts["model"]["init_from"]
         if start and Path(start).resolve().is_relative_to(self.path.resolve()):
             raise RunFolderError(f"model.init_from lies in {self.path}: give another output.folder")
-        try:
-            aside = move_aside(self.path)
-        except OSError as error:
-            raise RunFolderError(
-                f"can't move {self.path} aside: {error.strerror}. Give another output.folder."
-            ) from None
-        _log.warning("Moved the earlier run to %s", aside)
-        self._lock.release()
-        self._acquire()
-
-    def _names(self) -> set[str]:
-        return {entry.name for entry in self.path.iterdir()} - {_LOCK, PARTIAL}
-
-    def _is_ours(self) -> bool:
-        return (self.path / RECORD).exists() or not self._names()
-
-    def _has_work(self) -> bool:
-        log, shelf = self.path / metric_log.NAME, self.path / "checkpoints"
-        has_rows = log.exists() and log.stat().st_size > 0
-        has_checkpoints = shelf.exists() and any(shelf.iterdir())
-        others = self._names() - {RECORD, OPTS, SPEED, timing.NAME, log.name, shelf.name}
-        return has_rows or has_checkpoints or bool(others)
+        self._lock.move_run_aside()
 
 
 def _with_global_batch(request: Request, saved: dict[str, Any] | None) -> dict[str, Any]:

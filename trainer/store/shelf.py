@@ -5,7 +5,15 @@ import shutil
 from pathlib import Path
 
 from trainer.errors import CheckpointError
-from trainer.store.checkpoint import DamagedError, list_checkpoints, read_manifest, step_of, verify
+from trainer.store.checkpoint import (
+    SHELF,
+    Checkpoint,
+    DamagedError,
+    list_checkpoints,
+    read_manifest,
+    step_of,
+    verify,
+)
 from trainer.store.files import free_name, sync
 
 _log = logging.getLogger("modmap")
@@ -34,17 +42,27 @@ def newest_sound(run_folder: Path) -> tuple[Path | None, list[Path]]:
     return None, []
 
 
+def has_evaluation(run_folder: Path) -> bool:
+    """Whether a resume would keep an evaluation, which other data or another best would undo."""
+    newest, _ = newest_sound(run_folder)
+    return not newest or Checkpoint(newest).read("loop")["position"]["evaluated_step"] is not None
+
+
 class Shelf:
     """Only rank 0 changes it, and only by renames, so a crash leaves every `step-N` whole."""
 
     def __init__(self, run_folder: Path) -> None:
-        self._run_folder, self._folder = run_folder, run_folder / "checkpoints"
+        self._run_folder, self._folder = run_folder, run_folder / SHELF
 
     def path(self, step: int) -> Path:
         return self._folder / f"step-{step}"
 
     def unfinished(self, step: int) -> Path:
         return self._folder / f".step-{step}.writing"
+
+    def is_empty(self) -> bool:
+        """Of damaged and unfinished checkpoints too."""
+        return not any(self._folder.glob("*"))
 
     def recover(self) -> None:
         """Clear what a crash left."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from trainer.errors import RunStopped
+from trainer.store.json_lines import parse_rows
 
 NAME = "timing.jsonl"
 _LEAST_SECONDS_APART = 0.05
@@ -63,20 +64,16 @@ class TimingLog:
 
 
 def read_timing(folder: Path) -> list[dict[str, Any]]:
-    """Less a last line that is still being written. An older run has none."""
+    """Less a last line that is still being written. The file may be missing."""
     try:
-        lines = (folder / NAME).read_bytes().splitlines(keepends=True)
+        entries, damaged = parse_rows((folder / NAME).read_bytes(), _is_sound)
     except OSError:
         return []
-    entries = [_entry(line) for line in lines if line.strip() and line.endswith((b"\n", b"\r"))]
-    if None in entries:
+    if damaged:
         _log.warning("Damaged lines of %s are left out, so its times may be off.", folder / NAME)
-    return [entry for entry in entries if entry is not None]
+    return entries
 
 
-def _entry(line: bytes) -> dict[str, Any] | None:
-    with suppress(ValueError, KeyError, TypeError):
-        entry = json.loads(line)
-        if all(0 <= entry[key] < 1e18 for key in ("start", "step", "seconds", "samples", "waited")):
-            return entry
-    return None
+def _is_sound(entry: dict[str, Any]) -> bool:
+    numbers = [entry.get(key) for key in ("start", "step", "seconds", "samples", "waited")]
+    return all(isinstance(number, int | float) and 0 <= number < 1e18 for number in numbers)

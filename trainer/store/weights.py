@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from trainer.errors import CheckpointError
@@ -18,7 +18,7 @@ from trainer.store.files import checksum, replacing
 from trainer.store.names import named_like, plainly_named
 from trainer.store.record import RECORD, RESULT, read_record
 from trainer.store.shelf import Shelf, newest_sound
-from trainer.store.tensor_files import write_tensors
+from trainer.store.tensor_files import open_tensors, write_tensors
 
 NAME = "model.safetensors"
 
@@ -59,7 +59,7 @@ def read_weights(path: Path) -> dict[str, Any]:
     try:
         if path.suffix.lower() != ".safetensors":
             return _as_state(torch.load(path, map_location="cpu", weights_only=True), path)
-        file: Any = safe_open(path, "pt")
+        file = open_tensors(path)
         if tree := (file.metadata() or {}).get("state"):
             return decode(json.loads(tree), lambda entry, _: file.get_tensor(entry["key"]))
         names = file.keys()

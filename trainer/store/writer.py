@@ -29,7 +29,7 @@ Files = dict[str, str | dict[str, Tensor]]
 class Writer:
     def __init__(self, shelf: Shelf, keep: int, ranks: Ranks) -> None:
         self._shelf, self._keep, self._ranks = shelf, keep, ranks
-        self._writing_ranks = ranks.for_another_thread()
+        self._writing_ranks = ranks.with_own_group()
         self._thread = ThreadPoolExecutor(1, "modmap-checkpoint")
         self._pending: Future[None] | None = None
         #: Kept between checkpoints: copying into new memory takes several times as long.
