@@ -6,7 +6,6 @@ import signal
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +20,7 @@ from trainer.engine.seeding import derive_seed, save_random_state, seed_generato
 from trainer.engine.signals import StopSignal
 from trainer.errors import DataError, OptsError, RunStopped, TrainingError
 from trainer.finished import FinishedRun
-from trainer.speed.notes import Notes
-from trainer.speed.plan import choose_plan
+from trainer.planning import STEP_METHODS
 from trainer.stages import placeholder
 from trainer.store.files import strict_json
 from trainer.store.run_folder import Claim, RunFolder
@@ -31,11 +29,15 @@ from trainer.store.weights import write_weights
 
 _log = logging.getLogger("modmap")
 
-_STEP_HOOKS = ("fun_per_iter_b4RunNet", "run_training_net", "fun_per_iter_aftRunNet")
-
 
 class BaseTrainer(FinishedRun):
     """Stages say what is trained; this class and the engine see that it is trained exactly."""
+
+    _first_state: dict[Any, Any]
+    #: What this rank has heard, and the signal on which the ranks have agreed.
+    _signal: StopSignal
+    _stop_signal: int
+    _is_paused = _is_state_whole = False
 
     def __init__(self, opts: Any = None) -> None:
         if not hasattr(self, "_experiment"):
@@ -45,7 +47,7 @@ class BaseTrainer(FinishedRun):
         self._settings = self._experiment.settings
         self._seed, self.folder = self._settings.seed, Path(self._settings.output.folder)
         self._at, self._state, self.data_spec = Position(), {}, None
-        self._first_state: dict[Any, Any] = {}
+        self._first_state = {}
 
     def run(
         self,
@@ -140,11 +142,7 @@ class BaseTrainer(FinishedRun):
         self._is_paused = self._is_state_whole = self._is_finished_elsewhere = False
 
     def _set_up(self, splits: dict[str, Any], layout: Layout, claim: Claim) -> None:
-        own_hooks = [name for name in _STEP_HOOKS if self._is_replaced(name)]
-        self._has_step_hooks = bool(self._algorithms or own_hooks)
-        self._plan, self._notes = choose_plan(self._settings, layout), Notes()
-        if own_hooks or self._own_listeners():  # They might change the data set under a worker.
-            self._plan = replace(self._plan, workers_to_try=0)
+        self._choose_plan(layout, set(filter(self._is_replaced, STEP_METHODS)))
         self._make_feeds(splits)
         self._set_length()
         self.model = self._make_model(None if claim.earlier else self._settings.model.init_from)
@@ -154,8 +152,7 @@ class BaseTrainer(FinishedRun):
         self._make_tuner()
         self._events.send("on_setup")
         self._cleanup.callback(self._events.send, "on_close")
-        techniques = self._apply_plan(self._track_state(), own_hooks)
-        self._techniques = self._cleanup.enter_context(techniques)
+        self._apply_plan(self._track_state())
         self.check_output()
 
     def _is_replaced(self, name: str) -> bool:

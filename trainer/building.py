@@ -11,6 +11,7 @@ from torch.nn.parameter import is_lazy
 from torch.optim import Optimizer
 
 from trainer import setting_up
+from trainer.distributed.replicas import Replicas
 from trainer.engine.algorithms import StandIns, build_algorithms
 from trainer.engine.data_spec import as_plain_data
 from trainer.engine.evaluation import Evaluator
@@ -30,6 +31,7 @@ from trainer.pieces import Pieces
 from trainer.speed.notes import Notes
 from trainer.speed.start_up import put_off_importing_dynamo
 from trainer.speed.tuner import Tuner
+from trainer.store.attributes import Attributes, stages_attributes
 from trainer.store.changes import notes_on_resuming
 from trainer.store.journal import Journal
 from trainer.store.keeper import Keeper
@@ -45,12 +47,25 @@ _log = logging.getLogger("modmap")
 class Building(Pieces):
     """The steps of set-up, in the order in which `BaseTrainer` takes them."""
 
+    # The core declares each of its attributes: any other is a stage's, and is checkpointed.
     _experiment: ClassVar[Experiment]
     _settings: Settings
     _plan: SpeedPlan
     _notes: Notes
     _tuner: Tuner
     _cleanup: ExitStack
+    _algorithms: dict[str, Any]
+    _callbacks: list[Any]
+    #: None where the run is counted in epochs.
+    _last_step: int | None
+    _strategy: Replicas
+    _precision: str
+    _evaluator: Evaluator
+    _stand_ins: StandIns
+    _train_forward: Callable[[Any], Any]
+    _test_forward: Callable[[Any], Any]
+    _rates: Rates
+    _saving: Saving
 
     def _load_data(self, folder: RunFolder, claim: Claim) -> dict[str, Any]:
         self.global_batch_size = claim.opts["epoch_iter"]["global_batch_size"]
@@ -149,8 +164,13 @@ class Building(Pieces):
             **{f"{split}_builder": feed.builder for split, feed in self._feeds.items()},
             **{f"algorithms.{name}": each for name, each in self._algorithms.items()},
             **_by_class(self._callbacks),
+            "attributes": Attributes(self, self.model),
             # Such as a scheduler that one stage left there for another's hook.
-            **{f"self.{name}": value for name, value in vars(self).items() if is_stateful(value)},
+            **{
+                f"self.{name}": value
+                for name, value in stages_attributes(self).items()
+                if is_stateful(value) or isinstance(value, dict | list | tuple)
+            },
         }
         objects = find_stateful(roots, ignored=[self, *self.model.modules(), *self.state.values()])
         keeper = Keeper(self.model, objects, self.state, self._at, self._ranks, self.device)

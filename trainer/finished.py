@@ -18,18 +18,18 @@ from trainer.engine.dealing import Dealer
 from trainer.engine.evaluation import Evaluator
 from trainer.engine.events import Events
 from trainer.engine.gradients import Gradients
-from trainer.engine.precision import resolve_precision
+from trainer.engine.precision import resolve_precision, widened
 from trainer.engine.seeding import derive_seed, random_state_kept, seed_generators
 from trainer.engine.splits import checked
 from trainer.errors import TrainingError
 from trainer.planning import Planning
 from trainer.speed.notes import Notes
 from trainer.speed.plan import applied, choose_plan
-from trainer.store.record import read_record
+from trainer.store.record import Record, read_record
 
 
 class FinishedRun(Planning):
-    _is_finished_elsewhere = _is_paused = False
+    _is_finished_elsewhere = False
     #: The most samples that one rank took at once in training.
     _batch_size: int
 
@@ -39,6 +39,10 @@ class FinishedRun(Planning):
         if not self._is_finished_elsewhere:
             raise AttributeError("self.model is there only once init_model has returned")
         return self._saved_model()
+
+    @functools.cached_property
+    def _record(self) -> Record:
+        return read_record(self.folder)
 
     def predict_dataset(self, dataset: Any) -> Tensor:
         """The forward pass's `prediction` for each sample, in order. For `make_predictions`."""
@@ -50,19 +54,19 @@ class FinishedRun(Planning):
                     f'the forward pass must return a tensor as "prediction"; it returned only '
                     f"{', '.join(outputs)}"
                 )
-            is_half = prediction.dtype in (torch.bfloat16, torch.float16)
-            predictions.append((prediction.float() if is_half else prediction).cpu())
+            predictions.append(widened(prediction).cpu())
         return torch.cat(predictions)
 
     def _finished_elsewhere(self, result: dict[str, Any]) -> dict[str, Any]:
         self._is_finished_elsewhere = True
+        vars(self).pop("_record", None)
         if isinstance(result, dict) and {"step", "metrics"} <= result.keys():
             self._at.step, self._at.metrics = result["step"], copy.copy(result["metrics"])
         return result
 
     def _recall(self) -> None:
         """Stages see the `self` that they saw in training, and the data isn't needed."""
-        record = read_record(self.folder)
+        record = self._record
         self.data_spec, self.rank, self.world_size = record.data_spec, 0, 1
         self.global_batch_size = record.opts["epoch_iter"]["global_batch_size"]
         start = record.starts[-1] if record.starts else {}
@@ -82,7 +86,7 @@ class FinishedRun(Planning):
 
     @contextmanager
     def _in_use(self, is_plain: bool = False) -> Iterator[None]:
-        """With the saved model, ready to evaluate in this one process."""
+        """With the saved model, ready to evaluate here. `is_plain`: no plan, nor forward pass."""
         with random_state_kept(self.device):
             self.model, self._ranks = self._saved_model(), Ranks()
             precision = resolve_precision(self._settings.runtime.precision, self.device)
@@ -93,7 +97,9 @@ class FinishedRun(Planning):
             # The saved weights are what the algorithms wanted evaluated.
             self._stand_ins = StandIns(self.model, Events(self, [], []))
             self._plan = choose_plan(self._settings, Layout(self.device), is_off=is_plain)
-            self._feeds, self._test_forward = {}, self._built_forward(is_train=False)
+            self._feeds = {}
+            if not is_plain:
+                self._test_forward = self._built_forward(is_train=False)
             seed_generators(derive_seed(self._seed, "use"), self.device)
             with applied(self._plan, self.model, [], Notes()):
                 yield

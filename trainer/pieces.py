@@ -18,13 +18,12 @@ from trainer.engine.evaluation import evaluating
 from trainer.engine.events import Events
 from trainer.engine.feed import Feed
 from trainer.engine.gradients import Gradients
-from trainer.engine.norms import clip, gradient_norm
-from trainer.engine.optimizers import needs_closure
+from trainer.engine.norms import gradient_norm
+from trainer.engine.optimizers import Updater, needs_closure
 from trainer.engine.position import Position
 from trainer.engine.seeding import SampleRandom, derive_seed, seed_generators
 from trainer.engine.tally import Tally
 from trainer.errors import TrainingError
-from trainer.speed.fused import announce
 from trainer.stages import Stages
 from trainer.store.journal import Journal
 
@@ -49,8 +48,7 @@ class Pieces(Stages):
     #: Whether nothing but these pieces touches the gradients, from their computing to the update.
     _is_step_plain = False
     _may_draw_after_a_pass = True
-    #: While a CUDA graph collects them, the norms to clip to and the optimizers to step.
-    _orders: list[Any] | None = None
+    _updater = Updater()
 
     @property
     def step(self) -> int:
@@ -130,9 +128,14 @@ class Pieces(Stages):
         return loss
 
     def _take_pass(self) -> tuple[Tally, Any]:
-        step, (forward, share, only) = self._at.step, self._last_pass
+        forward, share, only = self._last_pass
+        return self._seeded(self._gradients.compute, forward, share, self._at.step, only)
+
+    def _seeded(self, compute: Callable[..., Any], *arguments: Any) -> tuple[Tally, Any]:
+        """Call it with the random state of the pass in hand."""
+        step = self._at.step
         seed_generators(derive_seed(self._seed, step, self._passes, self.rank), self.device)
-        outcome = self._gradients.compute(forward, share, step, only)
+        outcome = compute(*arguments)
         if self._may_draw_after_a_pass:
             # The same on all ranks again, so that an update that draws noise keeps them equal.
             seed_generators(derive_seed(self._seed, step, self._passes), self.device)
@@ -147,14 +150,11 @@ class Pieces(Stages):
 
     def step_optimizer(self, optimizer: Any) -> None:
         """`optimizer.step()`, with a closure for one that must have it, as LBFGS must."""
-        if self._orders is not None:
-            announce(optimizer)
-            self._orders.append((optimizer, [group["lr"] for group in optimizer.param_groups]))
-        elif needs_closure(optimizer):
+        if needs_closure(optimizer):
             self._events.refuse_algorithms("on_gradients", "the optimizer computes its own again")
             optimizer.step(self.recompute_gradients)
         else:
-            optimizer.step()
+            self._updater.step(optimizer)
 
     def sample_random(self, count: int, label: str) -> SampleRandom:
         """For the `count` samples of the micro-batch in hand, whatever rank and batch they are in.
@@ -174,10 +174,7 @@ class Pieces(Stages):
         chosen = self._gradients.parameters if parameters is None else _each_once(parameters)
         is_known = self._is_step_plain and parameters is None
         norm = torch.as_tensor(self._gradients.norm) if is_known else gradient_norm(chosen)
-        if self._orders is None:
-            clip(chosen, norm, max_norm)
-        else:
-            self._orders.append(max_norm)
+        self._updater.clip(chosen, norm, max_norm)
         return norm
 
     def gather(self, tensor: Tensor) -> Tensor:

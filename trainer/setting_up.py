@@ -13,9 +13,11 @@ import torch
 from torch import nn
 
 from trainer.distributed.blocks import recompute_activations
-from trainer.distributed.layout import Layout, launch_names
+from trainer.distributed.launchers import launch_names
+from trainer.distributed.layout import Layout
 from trainer.distributed.meeting import Meeting
-from trainer.distributed.ranks import Ranks, process_group
+from trainer.distributed.process_group import process_group
+from trainer.distributed.ranks import Ranks
 from trainer.distributed.replicas import Replicas
 from trainer.engine.batches import BatchBuilder
 from trainer.engine.dealing import Dealer
@@ -138,9 +140,10 @@ def make_feed(
 ) -> Feed:
     is_train, wanted = split == "train", settings.epoch_iter
     builder = BatchBuilder(stages.gen_input_builder_fun(dataset, is_train), stages.device)
-    common = dataset, builder, dealer, settings.seed, is_train and wanted.drop_last
+    drop_last = is_train and wanted.drop_last
+    common = dataset, builder, dealer, settings.seed, drop_last
     if not is_stream(dataset):
-        steps = -(-len(dataset) // dealer.global_batch_size)
+        steps = dealer.steps(len(dataset), drop_last)
         steps = min(steps, wanted.num_steps or steps) if is_train else steps
         source = source_for(plan, dataset, builder, dealer, steps, notes or Notes())
         return MapFeed(*common, source, is_train and wanted.shuffle)

@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from tests.engine.kit import Drawn, assemble, ids, labelled, loss_is_w, train
 from tests.engine.test_streams import Stream
-from trainer import DataError, TrainingError
+from trainer import DataError, OptsError, RunFolderError, TrainingError, read_metrics
 
 
 def assert_refused(error, message, *arguments, **options):
@@ -60,6 +60,33 @@ def test_a_fault_found_after_some_steps_does_not_block_the_corrected_command(bad
     with pytest.raises(DataError, match=r"test split is empty|label 3"):
         train(good | broken, "classification", **options)
     assert train(good, "classification", **options).step == 4
+
+
+GOOD = {"train": labelled(4), "val": labelled(2, seed=1), "test": labelled(2, seed=2)}
+BAD = TensorDataset(torch.zeros(2, 4), torch.tensor([0, 7]))
+
+
+@pytest.mark.parametrize(
+    ("broken", "typed", "steps_left"),
+    [({"test": BAD}, "val_loss", 0), ({"val": BAD}, "val_loss", 1), ({}, "val_los", 1)],
+    ids=["test", "val", "best"],
+)
+def test_a_fault_that_a_first_scoring_finds_is_corrected_from_the_checkpoint(
+    broken, typed, steps_left
+):
+    def run(splits, metric, folder="run", epochs=1):
+        overrides = "input.val=true", "output.checkpoint_every_steps=1"
+        options = {"model": lambda: nn.Linear(4, 3), "global_batch_size": 1, "num_epochs": epochs}
+        best = f"output.best={{metric: {metric}, mode: min}}"
+        return train(splits, "classification", *overrides, best, folder=folder, **options)
+
+    with pytest.raises((DataError, OptsError), match=r"label 7|no metric 'val_los'"):
+        run(GOOD | broken, typed)
+    corrected = run(GOOD, "val_loss")
+    assert corrected.effort.samples == steps_left
+    assert read_metrics("run") == read_metrics(run(GOOD, "val_loss", "clean").folder)
+    with pytest.raises(RunFolderError, match=r"split has changed|other opts"):
+        run(GOOD | broken, typed, epochs=2)
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ def holding(value):
     [
         lambda n: torch.tensor([0, n]),
         lambda n: torch.tensor([0, 1, n]).unfold(0, 2, 1),
+        lambda n: torch.sparse_coo_tensor([[n], [0]], [1.0], (10**7, 10**7), check_invariants=True),
         lambda n: np.array([0, n]),
         lambda n: [("a.png", 0), ("b.png", n)],
         lambda n: [Path("/data/a.png"), Path(f"/data/{n}.png")],

@@ -61,7 +61,7 @@ def test_bf16_is_a_plain_loop_under_autocast():
 
 @pytest.mark.parametrize(("capabilities", "chosen"), [({"amx_bf16": True}, "bf16"), ({}, "fp32")])
 def test_mixed_is_bf16_only_where_the_hardware_has_it(monkeypatch, capabilities, chosen):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities, raising=False)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
     assert resolve_precision("mixed", torch.device("cpu")) == chosen
     assert resolve_precision("fp32", torch.device("cpu")) == "fp32"
 

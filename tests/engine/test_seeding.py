@@ -1,8 +1,11 @@
 """Randomness follows from the place in the run, so workers and resuming change nothing."""
 
+import gc
 import multiprocessing
 import os
 import random
+import tempfile
+import weakref
 
 import numpy as np
 import pytest
@@ -96,6 +99,39 @@ def test_a_data_error_in_a_worker_keeps_its_short_message():
     assert not multiprocessing.active_children()
 
 
+def test_workers_hand_over_their_batches_under_a_temporary_folder_too_long_for_a_socket(
+    tmp_path, monkeypatch
+):
+    (folder := tmp_path / ("long" * 30)).mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    monkeypatch.delitem(multiprocessing.current_process()._config, "tempdir", raising=False)
+    noise, processes = noise_by_sample("input.num_workers=1", global_batch_size=2)
+    assert noise == noise_by_sample()[0]
+    assert os.getpid() not in processes
+
+
+def test_a_batch_that_a_worker_cannot_hand_over_is_refused():
+    methods = {"gen_input_builder_fun": lambda *_: lambda samples: (each for each in samples)}
+    with pytest.raises(DataError, match=r"can't hand its batch over.*generator.*num_workers=0"):
+        train(Drawn(4, float), recording([]), "input.num_workers=1", methods=methods)
+    assert not multiprocessing.active_children()
+
+
+def test_a_worker_does_not_free_what_its_parent_has_yet_to_collect():
+    seen, cycle = [], Drawn(0, None)
+    cycle.draw, garbage = cycle, weakref.ref(cycle)
+
+    def is_freed(index):
+        nonlocal cycle
+        cycle = None
+        gc.collect()
+        return garbage() is None
+
+    train(Drawn(1, is_freed), recording(seen), "input.num_workers=1")
+    assert not seen[0][1].item()
+    assert is_freed(0)
+
+
 def noisy(batch):
     return [batch[0] + sum(draws()), batch[1]]
 
@@ -130,6 +166,15 @@ def test_noise_in_batches_hooks_dropout_and_updates_is_the_same_after_a_resume(b
         resumed = train_with_a_stop(step, *arguments, **options)
         assert_same_weights(resumed.model, expected.model, 0)
         assert resumed.metrics == expected.metrics
+
+
+def test_noise_in_a_replaced_piece_is_the_same_after_a_resume():
+    def compute_gradients(self, batches):
+        self.model.w.data += sum(draws())
+        self.replaced("compute_gradients")(batches)
+
+    options = {"methods": {"compute_gradients": compute_gradients}, "global_batch_size": 1}
+    assert train_with_a_stop(2, ids(4), **options).model.w == train(ids(4), **options).model.w
 
 
 def test_noise_in_set_epoch_is_the_same_after_a_resume():

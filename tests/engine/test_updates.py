@@ -6,6 +6,7 @@ import math
 import pytest
 import torch
 from torch import nn
+from torch.utils.data import TensorDataset
 
 from tests.engine.kit import (
     Scalar,
@@ -15,7 +16,6 @@ from tests.engine.kit import (
     logged,
     loss_is_w,
     train,
-    train_with_a_stop,
 )
 from trainer import TrainingError
 
@@ -125,15 +125,25 @@ def test_an_update_needs_no_optimizer_and_may_return_values_to_log():
     assert logged(run, "seen") == {1: 0, 2: 1, 3: 2}
 
 
-def test_a_scheduler_that_a_stage_left_on_self_is_resumed():
-    def optimizer(self, model):
-        made = torch.optim.SGD(model.parameters(), 1)
-        self.scheduler = torch.optim.lr_scheduler.MultiStepLR(made, [3], 0.5)
-        return made
-
-    hook = {"fun_per_epoch_aftRunNet": lambda self, epoch: self.scheduler.step()}
-    run = train_with_a_stop(2, column(0), optimizer=optimizer, methods=hook, num_epochs=5)
-    assert list(logged(run, "lr").values()) == [1, 1, 1, 0.5, 0.5]
+@pytest.mark.parametrize("speed", ["auto", "off"])
+@pytest.mark.parametrize("name", ["Adam", "AdamW", "RMSprop", "SGD", "Adagrad"])
+def test_a_sparse_gradient_gives_the_step_of_a_dense_one_where_torch_refuses_it(name, speed):
+    plain, tokens = nn.Embedding(5, 2), torch.tensor([0, 1, 1, 4])
+    options = {"lr": 0.1, "weight_decay": 0.1 * (name != "Adam")}
+    run = train(
+        TensorDataset(tokens),
+        lambda self, model, batch: model(batch[0]).square().mean(),
+        f"runtime.speed={speed}",
+        model=lambda: nn.Embedding.from_pretrained(plain.weight.clone(), False, sparse=True),
+        optimizer={"name": f"torch.optim:{name}", **options},
+        global_batch_size=2,
+    )
+    optimizer = getattr(torch.optim, name)(plain.parameters(), **options)
+    for batch in tokens.split(2):
+        optimizer.zero_grad()
+        plain(batch).square().mean().backward()
+        optimizer.step()
+    assert_same_weights(run.model, plain)
 
 
 def stranger():

@@ -10,8 +10,8 @@ from torch.utils.data import TensorDataset
 from tests.engine.kit import assemble, labelled, train
 from trainer.distributed.layout import Layout
 from trainer.speed.channels_last import channels_last
+from trainer.speed.copying import version_of, with_strides
 from trainer.speed.plan import choose_plan
-from trainer.speed.resident import _moved
 
 IMAGES = labelled(4, (3, 6, 6))
 
@@ -75,8 +75,15 @@ def test_there_are_no_loader_workers_without_spare_cores_unless_asked_for():
 
 def test_windows_move_to_a_device_as_one_copy_of_what_they_lie_on():
     windows = torch.arange(1000)[100:200].unfold(0, 10, 1)
-    assert torch.equal(_moved(windows, torch.device("cpu")), windows)
-    assert _moved(windows, torch.device("meta")).untyped_storage().nbytes() == 100 * 8
+    assert torch.equal(with_strides(windows, torch.clone), windows)
+    moved = with_strides(windows, lambda flat: flat.to("meta"))
+    assert moved.untyped_storage().nbytes() == 100 * 8
+
+
+def test_data_made_in_inference_mode_can_be_watched_for_changes():
+    with torch.inference_mode():
+        features = torch.ones(2)
+    assert version_of(features) == version_of(torch.ones(2)) != version_of(torch.ones(2).add_(1))
 
 
 def global_settings():

@@ -10,13 +10,14 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.engine.kit import _StopAt, assemble, logged, train, train_with_a_stop
+from tests.engine.kit import _StopAt, assemble, logged, sgd, train, train_with_a_stop
 from tests.speed.kit import (
     AUTO,
     EVERYTHING,
     IMAGES,
     OFF,
     OPTIONS,
+    ROWS,
     ConvNet,
     assert_same_run,
     cross_entropy,
@@ -132,17 +133,32 @@ def test_a_cache_that_cannot_be_written_costs_only_the_trials(in_the_way):
     assert "trace" in used(run(AUTO))
 
 
+@pytest.fixture
+def plain_kernels():
+    """Inductor would start a Python for each vector instruction set, to try it."""
+    from torch._inductor import config
+
+    with config.patch({"cpp.vec_isa_ok": False}):
+        yield
+
+
+@pytest.mark.usefixtures("plain_kernels")
 def test_a_compiled_run_ends_as_an_eager_one_and_resumes_exactly():
-    options = {"model": lambda: torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(36, 3))}
-    speed = everything(compile=True)
-    undisturbed = run(speed, **options)
+    def in_fp32(self, model, batch):
+        with torch.autocast("cpu", enabled=False):  # Which must hold for its gradients too.
+            return cross_entropy(self, model, batch)
+
+    options = {**ACCUMULATING, "model": lambda: torch.nn.Linear(4, 3), "optimizer": sgd(0.5)}
+    arguments, speed = (ROWS, in_fp32, "runtime.precision=bf16"), everything(compile=True)
+    undisturbed = train(*arguments, speed, **options)
     assert "compile" in used(undisturbed)
-    assert_same_run(undisturbed, run(OFF, **options), tolerance=2e-5)
-    resumed = run(speed, stop=4, **options)
+    assert_same_run(undisturbed, train(*arguments, OFF, **options), tolerance=2e-5)
+    resumed = train_with_a_stop(4, *arguments, speed, **options)
     assert "compile" in used(resumed)
     assert_same_run(resumed, undisturbed)
 
 
+@pytest.mark.usefixtures("plain_kernels")
 def test_compiled_dropout_keeps_its_rate_and_follows_the_seed():
     def forward(self, model, batch):
         kept = torch.nn.functional.dropout(batch[0].new_ones(20_000) + model.w * 0, 0.25)

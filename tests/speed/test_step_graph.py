@@ -113,6 +113,13 @@ def test_evaluations_between_replays(machine, algorithms):
     assert_holds(run, WHOLE)
 
 
+def test_sparse_gradients_that_adam_needs_dense(machine):
+    def forward(self, model, batch):
+        return model(batch[1]).square().mean()
+
+    machine.compare(forward=forward, model=lambda: nn.Embedding(3, 2, sparse=True))
+
+
 def test_bf16(machine):
     assert_holds(machine.compare("runtime.precision=bf16", batch_per_device=2), WHOLE)
 

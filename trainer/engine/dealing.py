@@ -33,6 +33,10 @@ class Dealer:
     #: Give every rank as many micro-batches as the one with the most.
     in_lockstep: bool = False
 
+    def steps(self, samples: int, drop_last: bool) -> int:
+        full, rest = divmod(samples, self.global_batch_size)
+        return full + bool(rest and not drop_last)
+
     def rank_size(self, total: int, rank: int) -> int:
         return total // self.world_size + (rank < total % self.world_size)
 

@@ -28,8 +28,7 @@ class Feed:
 
     @property
     def steps_per_epoch(self) -> int | None:
-        full, rest = divmod(len(self.dataset), self.dealer.global_batch_size)
-        return full + bool(rest and not self.drop_last)
+        return self.dealer.steps(len(self.dataset), self.drop_last)
 
     @property
     def stateful(self) -> Any:

@@ -17,6 +17,8 @@ from trainer.engine.splits import is_stream
 
 #: Larger arrays, which are usually mapped from disk, are read in this many evenly spaced pieces.
 _LARGEST_READ_WHOLE, _PIECES, _PIECE_BYTES = 1 << 30, 1024, 1 << 16
+#: A sparse tensor of more elements, such as a graph's edges, is read by its entries.
+_LARGEST_MADE_DENSE = 1 << 28
 _DEEPEST = 6
 _LONGEST_PATH = 4096
 
@@ -91,6 +93,10 @@ def _is_data(item: Any, size: int | None) -> bool:
 
 def _tensor_contents(tensor: Tensor) -> Iterator[Any]:
     yield f"{tensor.dtype}{tuple(tensor.shape)}"
+    if tensor.layout != torch.strided and tensor.numel() > _LARGEST_MADE_DENSE:
+        entries = tensor.detach().to_sparse_coo().coalesce()
+        yield from _contents([entries.indices(), entries.values()], 0)
+        return
     tensor = tensor.detach().to_dense()
     if tensor.numel() == 0:
         return

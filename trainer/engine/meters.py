@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
+from trainer.engine.precision import widened
 from trainer.errors import DataError
 
 #: The reductions by which torchmetrics merges two states exactly. Its mean isn't one of them.
@@ -113,11 +114,8 @@ class _OfWholeSplit:
 
 
 def _pair(outputs: dict[str, Any]) -> tuple[Any, Any]:
-    def usable(tensor: Tensor) -> Tensor:
-        is_half = tensor.dtype in (torch.bfloat16, torch.float16)
-        return torch.atleast_1d(tensor.float() if is_half else tensor)
-
-    return tree_map_only(Tensor, usable, (outputs["prediction"], outputs["target"]))
+    pair = outputs["prediction"], outputs["target"]
+    return tree_map_only(Tensor, lambda tensor: torch.atleast_1d(widened(tensor)), pair)
 
 
 def _for_classifier(prediction: Tensor, target: Tensor, kind: str | None) -> tuple[Tensor, Tensor]:

@@ -1,4 +1,4 @@
-"""What the core knows of optimizers: that they train this model, and their rate."""
+"""What the core knows of optimizers: what they can train, how they step, and their rate."""
 
 import functools
 import inspect
@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from torch import Tensor, nn
-from torch.optim import LBFGS, Adafactor, Optimizer, Rprop, SparseAdam
+from torch.optim import LBFGS, SGD, Adafactor, Adagrad, Optimizer, Rprop, SparseAdam
 
 from trainer.distributed.shards import is_sharded
+from trainer.engine.norms import clip
 from trainer.errors import OptsError, TrainingError
 
 
@@ -46,6 +47,17 @@ def adopt(optimizer: Optimizer, model: nn.Module) -> None:
         )
     if isinstance(optimizer, SparseAdam):
         optimizer.register_step_pre_hook(lambda stepping, *_: _refuse_dense(stepping, model))
+    elif type(optimizer).step.__module__.startswith("torch.optim."):
+        optimizer.register_step_pre_hook(_make_dense)
+
+
+def _make_dense(optimizer: Optimizer, *_: Any) -> None:
+    """Gives the step that a dense gradient would have, where torch refuses a sparse one."""
+    for group in optimizer.param_groups:
+        if group.get("weight_decay") or not isinstance(optimizer, SGD | Adagrad):
+            for parameter in group["params"]:
+                if (gradient := parameter.grad) is not None and gradient.is_sparse:
+                    parameter.grad = gradient.to_dense()
 
 
 def _refuse_ignored_decay(optimizer: Optimizer) -> None:
@@ -73,6 +85,16 @@ def needs_closure(optimizer: Any) -> bool:
 def _needs_closure(optimizer_class: Any) -> bool:
     closure = inspect.signature(optimizer_class.step).parameters.get("closure")
     return closure is not None and closure.default is closure.empty
+
+
+class Updater:
+    """Carries out the two parts of an update that are work for the device."""
+
+    def clip(self, parameters: list[Tensor], norm: Tensor, max_norm: float) -> None:
+        clip(parameters, norm, max_norm)
+
+    def step(self, optimizer: Optimizer) -> None:
+        optimizer.step()
 
 
 class Rates:

@@ -1,8 +1,12 @@
 """Loads micro-batches of a map-style data set, here or in worker processes."""
 
+import gc
 import multiprocessing
+import pickle
 import sys
 from collections.abc import Generator, Iterable
+from dataclasses import dataclass
+from multiprocessing.reduction import ForkingPickler
 from typing import Any, Protocol
 
 import torch
@@ -12,7 +16,7 @@ from trainer.engine.batches import BatchBuilder
 from trainer.engine.order import Indices
 from trainer.engine.seeding import derive_seed, seed_generators
 from trainer.engine.signals import children_that_carry_on
-from trainer.errors import ModmapError
+from trainer.errors import DataError, ModmapError
 
 
 class Source(Protocol):
@@ -42,6 +46,7 @@ class SampleSource:
             num_workers=self.num_workers,
             prefetch_factor=self._prefetch,
             pin_memory=self._builder.device.type == "cuda",
+            worker_init_fn=_leave_garbage_alone,
             generator=torch.Generator(),
             # Python 3.14's default would pickle the data set, and start without the user's imports.
             multiprocessing_context="fork" if sys.platform == "linux" else None,
@@ -77,13 +82,43 @@ class _InWorker(Dataset[Any]):
     """Hands an error over as a value, since the loader would bury its message in a traceback."""
 
     def __init__(self, batches: _MicroBatches) -> None:
-        self._batches = batches
+        self._batches, self._can_share = batches, True
 
     def __getitem__(self, indices: Indices) -> Any:
         try:
-            return self._batches[indices]
+            batch = self._batches[indices]
         except ModmapError as error:
             return error
+        # Here, since the loader's queue drops what it can't pickle, and is then waited on for ever.
+        try:
+            return _Pickled(self._pickled(batch))
+        except Exception as error:
+            return DataError(
+                f"a loader worker can't hand its batch over ({error}). Set input.num_workers=0."
+            )
+
+    def _pickled(self, batch: Any) -> bytes:
+        if self._can_share:
+            try:
+                return bytes(ForkingPickler.dumps(batch))
+            except OSError:  # Shared memory is passed by a socket, whose path TMPDIR may overfill.
+                self._can_share = False
+        return pickle.dumps(batch)
+
+
+@dataclass
+class _Pickled:
+    """Comes out of a queue as the batch itself."""
+
+    data: bytes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (self.data,)
+
+
+def _leave_garbage_alone(_: int) -> None:
+    """What the parent has yet to collect may hold CUDA objects, and freeing one kills a fork."""
+    gc.freeze()
 
 
 def _unchanged(batch: Any) -> Any:

@@ -28,7 +28,7 @@ def find_stateful(roots: dict[str, Any], ignored: list[Any]) -> dict[str, Any]:
             seen.add(id(value))
             found[path] = value
         elif depth < _DEEPEST:
-            for name, inner in _held_by(value, depth):
+            for name, inner in held_by(value, depth):
                 visit(f"{path}.{name}", inner, depth + 1)
 
     for name, root in roots.items():
@@ -36,7 +36,7 @@ def find_stateful(roots: dict[str, Any], ignored: list[Any]) -> dict[str, Any]:
     return found
 
 
-def _held_by(value: Any, depth: int) -> Iterator[tuple[Any, Any]]:
+def held_by(value: Any, depth: int) -> Iterator[tuple[Any, Any]]:
     if inspect.isfunction(value):
         for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
             try:

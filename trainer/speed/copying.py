@@ -1,6 +1,6 @@
 """Outlines and copies of batches, and the undoing of what a trial does to tensors."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -25,11 +25,21 @@ def copy_of(batch: Any) -> Any:
         if not _is_plain(tensor) or tensor.requires_grad or not tensor.numel():
             return tensor
         if id(tensor) not in copies:
-            flat = tensor.as_strided((extent(tensor),), (1,)).clone()
-            copies[id(tensor)] = flat.as_strided(tensor.shape, tensor.stride())
+            copies[id(tensor)] = with_strides(tensor, Tensor.clone)
         return copies[id(tensor)]
 
     return pytree.tree_map(copied, batch)
+
+
+def with_strides(tensor: Tensor, copy: Callable[[Tensor], Tensor]) -> Tensor:
+    """`copy` gets the memory that the tensor lies on, so overlapping windows stay one text."""
+    flat = copy(tensor.as_strided((extent(tensor),), (1,)))
+    return flat.as_strided(tensor.shape, tensor.stride())
+
+
+def version_of(tensor: Tensor) -> int:
+    """Counts the changes in place. torch keeps no count for what `inference_mode` has made."""
+    return 0 if tensor.is_inference() else tensor._version
 
 
 def tensors_in(batches: Any) -> list[Tensor]:

@@ -84,7 +84,12 @@ def launch(optimizer: Optimizer, rates: Sequence[Any]) -> None:
             if not (weights[0].is_cpu or isinstance(rate, Tensor)):
                 rate = float(np.float32(rate))  # As a graph has it, so that the bits are the same.
             step = _step_sgd if type(optimizer) is SGD else _step_adam
-            step(group, weights, [each.grad for each in weights], states, rate)
+            step(group, weights, [_dense(each.grad) for each in weights], states, rate)
+
+
+def _dense(gradient: Any) -> Tensor:
+    """A graph's gradients are made after the hook that would see to this has run."""
+    return gradient.to_dense() if gradient.is_sparse else gradient
 
 
 def _step(optimizer: Optimizer, closure: Any = None) -> Any:

@@ -71,7 +71,11 @@ def _compiled(graph: GraphModule, trace: Trace) -> Program:
     # Its own random numbers are faster, but only dropout can be switched off for the comparison.
     draws = any("rand" in str(node.target) for node in trace.nodes())
     options = {"fallback_random": draws, "deterministic": True}
-    # The backward pass would otherwise be compiled later, outside these options and this guard.
-    at_once = torch._functorch.config.patch(force_non_lazy_backward_lowering=True)
-    with at_once, children_that_carry_on():  # A killed compiler would change the plan for good.
+    backward = torch._functorch.config.patch(
+        # It would otherwise be compiled later, outside these options and this guard,
+        force_non_lazy_backward_lowering=True,
+        # and as if it ran under autocast, even for a part of the model that switches that off.
+        backward_pass_autocast="off",
+    )
+    with backward, children_that_carry_on():  # A killed compiler would change the plan for good.
         return _inductor.compile(graph, list(trace.inputs), options)

@@ -36,7 +36,7 @@ def machine(device: torch.device) -> dict[str, Any]:
     if device.type == "cuda":
         processor = torch.cuda.get_device_name(device)
     else:
-        known: Any = getattr(torch.cpu, "get_capabilities", dict)()
+        known = torch.cpu.get_capabilities()
         features = hashlib.sha256(repr(sorted(k for k in known if known[k] is True)).encode())
         processor = f"{platform.machine()} {known.get('cpu_name', '')} {features.hexdigest()[:8]}"
     facts = {"processor": processor.strip(), "threads": torch.get_num_threads()}

@@ -12,6 +12,7 @@ from trainer.engine.batches import BatchBuilder
 from trainer.engine.fingerprint import extent
 from trainer.engine.order import Indices
 from trainer.engine.splits import is_plain_tensors
+from trainer.speed.copying import version_of, with_strides
 
 #: The data moves to a GPU only if it takes less than this share of the free memory there.
 _GPU_SHARE = 0.2
@@ -34,13 +35,16 @@ class ResidentSource:
         tensors = self._dataset.tensors
         if self._device.type != "cuda":
             return tensors
-        versions = [(id(tensor), tensor._version) for tensor in tensors]
+        versions = [(id(tensor), version_of(tensor)) for tensor in tensors]
         if versions != self._on_gpu[0]:
             size = sum(extent(tensor) * tensor.element_size() for tensor in tensors)
             fits = size < _GPU_SHARE * torch.cuda.mem_get_info(self._device)[0]
-            copies = [_moved(tensor, self._device) if fits else tensor for tensor in tensors]
+            copies = [with_strides(each, self._moved) if fits else each for each in tensors]
             self._on_gpu = versions, copies, tuple(tensors)
         return self._on_gpu[1]
+
+    def _moved(self, tensor: Tensor) -> Tensor:
+        return tensor.to(self._device)
 
 
 def resident_source(dataset: Any, builder: BatchBuilder) -> ResidentSource | None:
@@ -58,9 +62,3 @@ def _gather(tensor: Tensor, rows: Tensor) -> Tensor:
     rows = rows if tensor.is_cpu else rows.to(tensor.device, non_blocking=True)
     # index_select is the faster, but would first copy a view of overlapping windows whole.
     return tensor.index_select(0, rows) if tensor.is_contiguous() else tensor[rows].contiguous()
-
-
-def _moved(tensor: Tensor, device: torch.device) -> Tensor:
-    """With its strides, so that overlapping windows stay one copy of the text."""
-    flat = tensor.as_strided((extent(tensor),), (1,)).to(device)
-    return flat.as_strided(tensor.shape, tensor.stride())

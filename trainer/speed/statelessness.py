@@ -6,12 +6,14 @@ import logging
 import pickle
 import sys
 import sysconfig
-from types import CodeType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from torch import Generator, Tensor
 
+from trainer.engine.code_names import names_in
+from trainer.speed.copying import version_of
 from trainer.speed.tracing import LeftOutError
 
 _LIBRARIES = (*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), "<frozen")
@@ -42,7 +44,7 @@ class _Describer(pickle.Pickler):
 def _parts(value: Any) -> list[Any] | None:
     """None for what pickles as it is."""
     if isinstance(value, Tensor):
-        return [value.is_inference() or value._version]
+        return [version_of(value)]
     if isinstance(value, Generator):
         return [value.get_state().numpy().tobytes()]
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
@@ -61,7 +63,7 @@ def _parts(value: Any) -> list[Any] | None:
     if inspect.isfunction(value):
         if value.__code__.co_filename.startswith(_LIBRARIES) and "<" not in value.__qualname__:
             return None
-        names = _names(value.__code__)
+        names = names_in(value.__code__)
         named = [value.__globals__.get(name) for name in names]
         modules = [each for each in named if inspect.ismodule(each) and _is_users(each)]
         return [
@@ -87,8 +89,3 @@ def _unwrapped(member: Any) -> Any:
     if isinstance(member, staticmethod | classmethod):
         return member.__func__
     return getattr(member, "fget", None) if inspect.isdatadescriptor(member) else member
-
-
-def _names(code: CodeType) -> list[str]:
-    inner = (each for each in code.co_consts if isinstance(each, CodeType))
-    return [*code.co_names, *(name for each in inner for name in _names(each))]

@@ -17,8 +17,9 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from trainer.engine.dealing import Share
 from trainer.engine.gradients import Gradients
 from trainer.engine.norms import clip
+from trainer.engine.optimizers import Updater
 from trainer.engine.seeding import random_state_kept
-from trainer.engine.tally import Tally
+from trainer.engine.tally import Number, Tally
 from trainer.speed import fused
 from trainer.speed.capturing import capture
 from trainer.speed.comparing import check_same
@@ -31,6 +32,20 @@ Order = float | tuple[Optimizer, list[float]]
 
 _MOST_CAPTURES = 3
 _UNTRACED = "it needs a traced forward pass"
+
+
+class OrderTaker(Updater):
+    """Notes what an update wants done, for the graph to do."""
+
+    def __init__(self) -> None:
+        self.orders: list[Order] = []
+
+    def clip(self, parameters: list[Tensor], norm: Tensor, max_norm: float) -> None:
+        self.orders.append(max_norm)
+
+    def step(self, optimizer: Optimizer) -> None:
+        fused.announce(optimizer)
+        self.orders.append((optimizer, [group["lr"] for group in optimizer.param_groups]))
 
 
 @dataclass
@@ -82,7 +97,7 @@ class StepGraph:
 
     def run(
         self, trace: Trace, share: Share, orders: Sequence[Order], step: int, is_watched: bool
-    ) -> Tally:
+    ) -> tuple[Tally, Number]:
         """Take the step that was just admitted. `is_watched`: other code may keep a gradient."""
         steps, parameters = [o for o in orders if isinstance(o, tuple)], self._gradients.parameters
         rates = [rate for _, own in steps for rate in own]
@@ -100,7 +115,7 @@ class StepGraph:
             except LeftOutError as reason:
                 self._leave_out(str(reason))
         if (captured := self._captured) is None:
-            return self._gradients.conclude(step, *self._step(trace, share, orders, rates))[0]
+            return self._gradients.conclude(step, *self._step(trace, share, orders, rates))
         torch._foreach_copy_(captured.batches, tensors_in(share.batches))
         for tensor, rate in zip(captured.rates, rates, strict=True):
             tensor.fill_(rate)
@@ -110,9 +125,7 @@ class StepGraph:
             parameter.grad = gradient
         # They are judged some steps later, when a replay has overwritten them.
         tally, *numbers = captured.outcome
-        return self._gradients.conclude(step, tally, *tree_map_only(Tensor, torch.clone, numbers))[
-            0
-        ]
+        return self._gradients.conclude(step, tally, *tree_map_only(Tensor, torch.clone, numbers))
 
     def _step(self, trace: Trace, share: Share, orders: Sequence[Order], rates: Any) -> Any:
         outcome, rates = self._gradients.attempt(trace, share, None, 1.0), iter(rates)
