@@ -36,10 +36,11 @@ if TYPE_CHECKING:
         RunFolderError,
         RunStopped,
         TrainingError,
+        suggest,
     )
     from trainer.opts.component import Component, reference
     from trainer.opts.settings import TRAINER_KEY
-    from trainer.opts.text import read_text, text_pieces
+    from trainer.opts.text import json_mistake, read_text, text_pieces
     from trainer.store.metric_log import read_metrics
     from trainer.studies.comparing import compare_runs
     from trainer.studies.examining import examine
@@ -92,6 +93,7 @@ __all__ = [
     "get_optimizer",
     "get_registered_optimizers",
     "get_trainer",
+    "json_mistake",
     "load_run",
     "overrideAdditionalMethods",
     "parameter_groups",
@@ -106,6 +108,7 @@ __all__ = [
     "register_builtin_optimizers",
     "register_optimizer",
     "registry",
+    "suggest",
     "sweep",
     "text_pieces",
     "verify_opts",
@@ -121,6 +124,7 @@ _HOMES = (
     "opts.text",
     "studies.comparing",
     "studies.pages.report",
+    "studies.sweeps.sweeping",
     "studies.examining",
     "engine.progress",
     "engine.seeding",
@@ -144,7 +148,6 @@ _HOMES = (
     "studies.exporting",
     "studies.profiling",
     "studies.verify",
-    "studies.sweeps.sweeping",
 )
 
 

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import threading
+import tracemalloc
 import types
 from pathlib import Path
 
@@ -96,17 +97,70 @@ def test_a_grids_values_are_a_list(values):
         sweep(OPTS, {"optimizer": values})
 
 
-def test_a_huge_sweep_is_refused_before_torch_is_imported_or_its_values_are_read():
-    with pytest.raises(OptsError, match="at most 10,000"):
-        sweep(OPTS, {"user.a": range(10**15)})
-    program = (
-        "import atexit, sys; from trainer.cli.main import main;"
-        "atexit.register(lambda: print('torch' in sys.modules)); main()"
-    )
-    grid = [f"--grid=user.key{i}=1,2,3" for i in range(50)]
-    command = [sys.executable, "-c", program, "sweep", "quickstart", *grid]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
-    assert (done.returncode, done.stdout) == (2, "False\n") and "at most 10,000" in done.stderr
+HUGE_SWEEPS = """
+    import math, resource, time
+    from trainer import OptsError, sweep
+    from trainer.cli.main import main
+
+    seconds = math.ceil(time.process_time()) + 1
+    resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds))
+    resource.setrlimit(resource.RLIMIT_AS, (256 << 20, 256 << 20))  # Too little for torch.
+    for grid, seeds in [
+        ({"user.a": range(10**15)}, 1),
+        ({"user.a": range(10**30)}, 1),
+        ({}, range(10**30)),
+        ({}, 10**5000),
+        ({f"user.key{i}": range(10_000) for i in range(1000)}, 1),
+        ({"user.a": range(100)}, 101),
+    ]:
+        try:
+            sweep("quickstart", grid, seeds)
+        except OptsError as refusal:
+            print(refusal)
+    lists = ",".join(f"[{i}]" for i in range(10_000))
+    for arguments in [
+        [f"--grid=user.key{i}=1,2,3" for i in range(50)],
+        [f"--grid=user.key{i}={lists}" for i in range(10)],
+        [f"--grid=user.a={lists}", "--seeds=2"],
+    ]:
+        try:
+            main(["sweep", "quickstart", *arguments])
+        except SystemExit as ending:
+            assert ending.code == 2
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux keeps to RLIMIT_AS")
+def test_huge_sweeps_are_refused_briefly_within_limits_on_time_and_memory():
+    command = [sys.executable, write("huge.py", HUGE_SWEEPS)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    refusals = (done.stdout + done.stderr).splitlines()
+    assert done.returncode == 0 and len(refusals) == 9, done.stderr
+    assert all("at most 10,000 trials" in each and len(each) < 300 for each in refusals)
+    assert "has 101 seeds x 100 of user.a." in refusals[5] and not Path("runs").exists()
+
+
+def test_a_grids_values_together_are_held_to_the_limits_of_opts():
+    for values in ([range(10**12)], [range(n, n + 50_000) for n in range(10_000)]):
+        with pytest.raises(OptsError, match=r"user\.a.*at most 100,000 keys and values"):
+            sweep(OPTS, {"user.a": values})
+
+
+def test_a_sweep_may_be_as_large_as_the_limit():
+    assert len(set(names({"user.a": range(100), "user.b": range(100)}))) == 10_000
+
+
+def test_what_a_stage_brings_along_is_held_once_for_all_trials():
+    data = bytes(8 << 20)
+    registerModuleMap({"heavy": {"gen_optimizer_fun": lambda self, model: data}})
+    tracemalloc.start()
+    try:
+        with pytest.raises(OptsError, match="seed"):
+            sweep(OPTS, {"optimizer": ["heavy"], "seed": [*range(20), "last"]})
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 12 * len(data)
 
 
 @pytest.mark.parametrize(

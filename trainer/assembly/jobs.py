@@ -16,9 +16,10 @@ from typing import Any
 
 from trainer.assembly.built_in import BuiltIn
 from trainer.assembly.importing import ImportScope
-from trainer.assembly.maps import Entry, find_entry, map_folders, members
+from trainer.assembly.maps import MODULE_MAPS, Entry, KindedMap, find_entry, map_folders, members
 from trainer.assembly.plugins import plugin_maps
 from trainer.assembly.resolve import Resolution
+from trainer.base import BaseTrainer
 from trainer.errors import OptsError
 from trainer.opts.interpolate import escape
 from trainer.opts.settings import TRAINER_KEY
@@ -63,6 +64,25 @@ def pack_job(
             "arguments": by_import(run_arguments, "a watcher"),
         }
     )
+
+
+def unpack_trainer(job: dict[str, Any]) -> Any:
+    from trainer.assembly.graft import constructTrainerClass  # It imports this module.
+
+    cls = pickle.loads(job["class"]) or BaseTrainer
+    MODULE_MAPS.insert(0, KindedMap([pickle.loads(entry) for entry in job["entries"]]))
+    if job["is_assembled"]:
+        cls = constructTrainerClass(cls, job["opts"])
+    return _with_attributes(cls(), job["attributes"])
+
+
+def _with_attributes(trainer: Any, attributes: dict[str, Any]) -> Any:
+    for name, packed in attributes.items():
+        if isinstance(packed, bytes):
+            setattr(trainer, name, pickle.loads(packed))
+        elif name not in vars(trainer):
+            raise packed
+    return trainer
 
 
 def _is_found_by_ranks(entry: Entry, resolution: Resolution) -> bool:

@@ -54,19 +54,8 @@ def _leave(folder: Path, name: str, outcome: Any) -> None:
     partial.rename(folder / f"outcome-{name}")
 
 
-def unpack_trainer(job: dict[str, Any]) -> Any:
-    from trainer.assembly.graft import constructTrainerClass
-    from trainer.assembly.maps import MODULE_MAPS, KindedMap
-    from trainer.base import BaseTrainer
-
-    cls = pickle.loads(job["class"]) or BaseTrainer
-    MODULE_MAPS.insert(0, KindedMap([pickle.loads(entry) for entry in job["entries"]]))
-    if job["is_assembled"]:
-        cls = constructTrainerClass(cls, job["opts"])
-    return _with_attributes(cls(), job["attributes"])
-
-
 def _run(job: dict[str, Any]) -> Any:
+    from trainer.assembly.jobs import unpack_trainer
     from trainer.cli.display import show_log
 
     arguments = pickle.loads(job["arguments"])
@@ -77,15 +66,6 @@ def _run(job: dict[str, Any]) -> Any:
             if isinstance(watcher, AbstractContextManager):
                 displays.enter_context(watcher)
         return trainer.run(**arguments)
-
-
-def _with_attributes(trainer: Any, attributes: dict[str, Any]) -> Any:
-    for name, packed in attributes.items():
-        if isinstance(packed, bytes):
-            setattr(trainer, name, pickle.loads(packed))
-        elif name not in vars(trainer):
-            raise packed
-    return trainer
 
 
 def _join_the_other_hosts(rank: int, world_size: int) -> None:

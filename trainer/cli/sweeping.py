@@ -37,7 +37,7 @@ def sweep(
     show_log()
     trials = sweeping.sweep(
         opts,
-        parse_grid(grid),
+        parse_grid(grid, seeds),
         seeds,
         overrides=overrides,
         jobs=jobs,

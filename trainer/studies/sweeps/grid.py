@@ -5,39 +5,42 @@ import itertools
 import json
 import math
 import re
+import reprlib
+import sys
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from trainer.errors import OptsError
-from trainer.opts.command_line import expand_short_name, parse_value
+from trainer.opts.command_line import KEY, expand_short_name, parse_value
+from trainer.opts.limits import Tally
 from trainer.opts.tree import Node, Source
 
 MAX_TRIALS = 10_000
 
 Grid = dict[str, list[Node]]
 
-_KEY = re.compile(r"[^\s=.+~-][^=.]*(\.[^=.]+)*")
 #: A quote counts only where a value begins, so that an apostrophe is just text.
 _QUOTED_OR_MARK = re.compile(r"""(?<![^\s,\[{:])(?:"(?:\\.|[^"\\])*"|'[^']*')|[][{},]""")
 _UNSAFE = re.compile(r"[^A-Za-z0-9_.+-]+")
-_LONGEST_VALUE, _LONGEST_NAME = 40, 160
+_LONGEST_VALUE, _LONGEST_NAME, _MOST_FACTORS_SHOWN = 40, 160, 8
 _SET_BY_THE_SWEEP = {("output", "folder"), ("extends",)}
 
 
-def parse_grid(arguments: Sequence[str]) -> Grid:
+def parse_grid(arguments: Sequence[str], seeds: int = 1) -> Grid:
     """From `KEY=A,B` texts. A comma inside brackets, braces or quotes belongs to its value."""
-    source, grid = replace(Source.command_line(), label="grid"), Grid()
+    source, texts = replace(Source.command_line(), label="grid"), dict[str, list[str]]()
     for argument in arguments:
         key, equals, text = (part.strip() for part in argument.partition("="))
         if not equals:
             raise OptsError(f"--grid {argument}: write KEY=A,B, with no space around the commas")
-        if key in grid:
+        if key in texts:
             raise OptsError(f"--grid {key} is given twice: list all its values in one")
-        grid[key] = [_parsed(value.strip(), key, source) for value in _split(text, key)]
-    return grid
+        texts[key] = list(_split(text, key))
+    _check_size(texts, seeds)
+    return _as_nodes({key: _parsed_values(key, texts[key], source) for key in texts})
 
 
 def _split(text: str, key: str) -> Iterator[str]:
@@ -55,59 +58,80 @@ def _split(text: str, key: str) -> Iterator[str]:
     yield text[start:]
 
 
-def _parsed(text: str, key: str, source: Source) -> Node:
-    if not text:
-        raise OptsError(f'--grid {key}: a value is missing. For none, write null or "".')
-    quoted = parse_value(f"[{text}]", source).children() if text[0] in "\"'" else []
-    return quoted[0][1] if quoted else parse_value(text, source)
+def _parsed_values(key: str, texts: list[str], source: Source) -> Iterator[Node]:
+    for text in map(str.strip, texts):
+        if not text:
+            raise OptsError(f'--grid {key}: a value is missing. For none, write null or "".')
+        quoted = parse_value(f"[{text}]", source).children() if text[0] in "\"'" else []
+        yield quoted[0][1] if quoted else parse_value(text, source)
 
 
 def checked_grid(grid: Mapping[str, Any], seeds: int | Sequence[int]) -> Grid:
     """`grid` with its values as nodes. The size is checked first, whatever it is."""
-    if not isinstance(grid, Mapping):
-        raise OptsError(f'the grid is a dict of lists, such as {{"seed": [0, 1]}}, not {grid!r}')
-    problems = [
-        f"grid {key}: should be a list of one value or more; got {values!r}"
-        for key, values in grid.items()
-        if not _count(values)
-    ]
-    repeats = seeds if type(seeds) is int else _count(seeds)
-    if repeats < 1:
-        problems.append(f"seeds should be a count from 1, or a list of seeds; got {seeds!r}")
-    if problems:
-        raise OptsError(*problems)
-    if math.prod(map(_count, grid.values())) * repeats > MAX_TRIALS:
-        factors = [f"{_count(values):,} of {key}" for key, values in grid.items()]
-        raise OptsError(
-            f"a sweep has at most {MAX_TRIALS:,} trials, and this one has "
-            f"{' x '.join([*factors, f'{repeats:,} seed(s)'])}. Split it into several."
-        )
-    nodes = {str(key): _as_nodes(str(key), values) for key, values in grid.items()}
-    if type(seeds) is not int or seeds > 1:
-        if "seed" in nodes:
-            raise OptsError("give the seeds either in the grid or as seeds, not both")
-        if type(seeds) is not int:
-            nodes["seed"] = _as_nodes("seed", seeds)
+    _check_size(grid, seeds)
+    if "seed" in grid and (type(seeds) is not int or seeds > 1):
+        raise OptsError("give the seeds either in the grid or as seeds, not both")
+    nodes = _as_nodes(grid if isinstance(seeds, int) else {**grid, "seed": seeds})
     if problems := list(_problems(nodes)):
         raise OptsError(*problems)
     return nodes
 
 
+def _check_size(grid: Mapping[str, Any], seeds: int | Sequence[int]) -> None:
+    """Reads no value."""
+    if not isinstance(grid, Mapping):
+        example = '{"seed": [0, 1]}'
+        raise OptsError(f"the grid is a dict of lists, such as {example}, not {reprlib.repr(grid)}")
+    counts = {key: _count(values) for key, values in grid.items()}
+    problems = [
+        f"grid {key}: should be a list of one value or more; got {reprlib.repr(grid[key])}"
+        for key in grid
+        if not counts[key]
+    ]
+    repeats = min(seeds, sys.maxsize) if type(seeds) is int else _count(seeds)
+    if repeats < 1:
+        problems.append(f"seeds should be a count from 1, or a list; got {reprlib.repr(seeds)}")
+    if problems:
+        raise OptsError(*problems)
+    if math.prod(counts.values()) * repeats > MAX_TRIALS:
+        named = [(repeats, "seeds"), *((count, f"of {key}") for key, count in counts.items())]
+        factors = [f"{'over ' * (n == sys.maxsize)}{n:,} {what}" for n, what in named if n > 1]
+        shown = factors[:_MOST_FACTORS_SHOWN] + ["more"] * (len(factors) > _MOST_FACTORS_SHOWN)
+        raise OptsError(
+            f"a sweep has at most {MAX_TRIALS:,} trials, and this one has {' x '.join(shown)}. "
+            "Split it into several."
+        )
+
+
 def _count(values: Any) -> int:
     is_list = isinstance(values, Sequence) and not isinstance(values, str | bytes)
-    return len(values) if is_list or getattr(values, "shape", None) else 0
+    try:
+        return len(values) if is_list or getattr(values, "shape", None) else 0
+    except OverflowError:  # A range can be longer than `len` can say.
+        return sys.maxsize
 
 
-def _as_nodes(key: str, values: Any) -> list[Node]:
-    source = Source("grid", Path.cwd())
-    return [each if isinstance(each, Node) else Node.of(each, source, (key,)) for each in values]
+def _as_nodes(grid: Mapping[str, Iterable[Any]]) -> Grid:
+    """All the values together are held to the limits of opts."""
+    source, tally = Source("grid", Path.cwd()), Tally()
+
+    def as_node(value: Any, path: tuple[str, int]) -> Node:
+        if not isinstance(value, Node):
+            return Node.of(value, source, path, tally)
+        value.measure(tally, path)
+        return value
+
+    return {
+        str(key): [as_node(value, (str(key), place)) for place, value in enumerate(values)]
+        for key, values in grid.items()
+    }
 
 
 def _problems(grid: Grid) -> Iterator[str]:
     first_keys: dict[tuple[str, ...], str] = {}
     for key, values in grid.items():
         path = expand_short_name(key)
-        if not _KEY.fullmatch(key):
+        if not KEY.fullmatch(key):
             yield f"grid: {key!r} is not a key of the opts"
         elif path in _SET_BY_THE_SWEEP:
             yield f"grid {key}: is the same for the whole sweep, and can't be in its grid"

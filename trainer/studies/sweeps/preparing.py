@@ -36,7 +36,7 @@ class Prepared:
     trial: Trial
     needs: Needs
     #: What its process needs to assemble and run it.
-    job: bytes
+    job: dict[str, Any]
     source_checksums: dict[str, str]
     #: Equal for trials that read the same data.
     input_opts: str
@@ -46,6 +46,7 @@ class Preparer:
     def __init__(self, base: type | None, fresh: bool, accept_changed_code: bool) -> None:
         self._base, self._fresh = base or BaseTrainer, fresh
         self._accept_changed_code = accept_changed_code
+        self._pickles: dict[bytes, bytes] = {}
 
     def prepare(self, load: Callable[..., Node], grid: Grid, folder: Path) -> list[Prepared]:
         """`load` gives the opts with further overrides. Raises all the trials' problems at once."""
@@ -74,7 +75,11 @@ class Preparer:
         # Its ranks are started as any run's are, and import everything again.
         pack = by_import if layout.needs_launch else _by_value
         arguments = {"accept_changed_code": self._accept_changed_code}
-        job = pack_job(resolution, trainer, arguments, pack)
+        job = pickle.loads(pack_job(resolution, trainer, arguments, pack))
+        job["class"], job["entries"] = (
+            self._shared(job["class"]),
+            [*map(self._shared, job["entries"])],
+        )
         has_work = (trial.folder / RESULT).exists() or list_checkpoints(trial.folder)
         if has_work and not self._fresh:
             self._recall(trial, trainer)
@@ -82,6 +87,10 @@ class Preparer:
         needs = Needs(ranks, ranks if layout.device.type == "cuda" else 0)
         input_opts = json.dumps(trainer.opts["input"])
         return Prepared(trial, needs, job, trainer._experiment.source_checksums, input_opts)
+
+    def _shared(self, packed: bytes) -> bytes:
+        """One copy for all the trials: a notebook's stage may bring its whole data set along."""
+        return self._pickles.setdefault(packed, packed)
 
     def _recall(self, trial: Trial, trainer: BaseTrainer) -> None:
         """Refuses what the run itself would: other opts, or other code."""

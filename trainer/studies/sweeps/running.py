@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 
 import torch
 
-from trainer.distributed.layout import STOP_SIGNALS
+from trainer.distributed.stop_signals import STOP_SIGNALS
 from trainer.engine.signals import StopSignal
 from trainer.errors import RunFolderError, RunStopped
 from trainer.store.record import read_result
 from trainer.studies.sweeps.folder import SweepFolder, Trial
+from trainer.studies.sweeps.order import Order
 from trainer.studies.sweeps.places import Places
 from trainer.studies.sweeps.preparing import Prepared
 from trainer.studies.sweeps.server import Server
@@ -91,13 +92,13 @@ class Runner:
 
     def _start(self, prepared: Prepared, place: int) -> Trial:
         trial = prepared.trial
-        order = {
-            "job": prepared.job,
-            "source_checksums": prepared.source_checksums,
-            "threads": trial.threads or 1,
-            "environment": self._places.environment(place, prepared.needs),
-            "log": None if trial.status == "finished" else trial.log,
-        }
+        order = Order(
+            prepared.job,
+            prepared.source_checksums,
+            threads=trial.threads or 1,
+            environment=self._places.environment(place, prepared.needs),
+            log=None if trial.status == "finished" else trial.log,
+        )
         self._server.start(place, order)
         return trial
 

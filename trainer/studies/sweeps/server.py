@@ -1,4 +1,4 @@
-"""The sweep's end of the server from which each trial is forked, cli/trial_server.py.
+"""The sweep's end of the server from which each trial is forked. The other is forking.py.
 
 The caller can't fork them itself: a child hangs in OpenMP or CUDA once its parent has computed.
 """
@@ -11,16 +11,19 @@ from contextlib import contextmanager
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from trainer.errors import LaunchError
+
+if TYPE_CHECKING:
+    from trainer.studies.sweeps.order import Order
 
 
 class Server:
     def __init__(self, connection: Connection) -> None:
         self._connection, self.has_started = connection, False
 
-    def start(self, place: int, order: dict[str, Any]) -> None:
+    def start(self, place: int, order: "Order") -> None:
         self.has_started = True
         with _noticing_its_death():
             self._connection.send((place, order))

@@ -3,7 +3,9 @@
 import functools
 import logging
 import math
+import os
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from trainer.errors import OptsError
@@ -12,6 +14,7 @@ from trainer.opts.load import OptsLike, load_opts
 from trainer.opts.signature import Option
 from trainer.opts.tree import DEFAULT, KeyPath, Node, Source
 from trainer.opts.validate import validate
+from trainer.store.record import RECORD
 from trainer.studies.sweeps.folder import SweepFolder, Trial
 from trainer.studies.sweeps.grid import checked_grid
 from trainer.studies.sweeps.places import Needs, Places
@@ -47,9 +50,7 @@ def sweep(
         assert isinstance(seeds, int), "a list of seeds is in the grid by now"
         first = _own_value(tree, ("seed",), int) or 0
         axes["seed"] = [Node(first + i, Source("seeds")) for i in range(seeds)]
-    if (path := _own_value(tree, ("output", "folder"), str)) is None:
-        raise OptsError("output: should be a mapping, with the sweep's folder")
-    folder = SweepFolder(DEFAULT.locate(path))
+    folder = SweepFolder(_folder(tree))
     plain_trials = [Needs()] * math.prod(map(len, axes.values()))
     if len(plain_trials) >= _SLOW_TO_CHECK:
         progress(f"Checking the opts of {len(plain_trials):,} trials")
@@ -67,6 +68,16 @@ def sweep(
             folder.move_aside()
         Runner(server, prepared, jobs, progress).run(folder)
     return [each.trial for each in prepared]
+
+
+def _folder(tree: Node) -> Path:
+    """By default that of a run of the same opts, or one beside it if a run has taken that."""
+    key = "output", "folder"
+    if (node := tree.find(key)) is None or (name := _own_value(tree, key, str)) is None:
+        raise OptsError("output: should be a mapping, with the sweep's folder")
+    path = DEFAULT.locate(name)
+    beside = path.with_name(f"{path.name}-sweep") if node.source is DEFAULT else path
+    return beside if os.path.exists(path / RECORD) or os.path.exists(beside) else path
 
 
 def _own_value(tree: Node, path: KeyPath, kind: type) -> Any:
