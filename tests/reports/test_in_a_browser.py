@@ -1,5 +1,6 @@
 """Both pages in headless Chromium, narrow and wide, from a server that notes each request."""
 
+import contextlib
 import html
 import json
 import os
@@ -72,15 +73,27 @@ def make_pages():
     return [*reports, "failed.html", "all.html"]
 
 
-def test_users_text_stays_text():
-    for page in map(Page, make_pages()):
+@pytest.fixture(scope="module")
+def made_once(tmp_path_factory):
+    with contextlib.chdir(folder := tmp_path_factory.mktemp("pages")):
+        return folder, make_pages()
+
+
+@pytest.fixture
+def pages(made_once, monkeypatch):
+    monkeypatch.chdir(made_once[0])
+    return made_once[1]
+
+
+def test_users_text_stays_text(pages):
+    for page in map(Page, pages):
         assert MARKUP in page.text
         assert not {tag for tag, _ in page.tags} & {"blink", "script", "link", "a"}
 
 
 @pytest.mark.skipif(CHROMIUM is None, reason="needs chromium")
-def test_the_pages_fit_ask_for_nothing_and_run_nothing(tmp_path):
-    pages, requests = make_pages(), set()
+def test_the_pages_fit_ask_for_nothing_and_run_nothing(pages, tmp_path):
+    requests = set()
     frames = (f"<iframe src={page} width={w}></iframe>" for page in pages for w in (340, 1200))
     write("probe.html", f"<!doctype html><link rel=icon href=data:,>{PROBE}{''.join(frames)}")
 

@@ -53,11 +53,10 @@ def show_result(result: Any, folder: Path | None) -> None:
         entries["report"] = folder / entries["report"]
     print()
     rows = {**metrics, **entries, **({"folder": folder} if folder else {})}
+    width = max((len(str(name)) for name in rows), default=0)
     for name, value in rows.items():
         shown = f"{value:.5g}" if isinstance(value, float) else str(value)
-        print(
-            f"{name:<{max(map(len, rows))}}  {shown if len(shown) < 500 else '(see result.json)'}"
-        )
+        print(f"{name!s:<{width}}  {shown if len(shown) < 500 else '(see result.json)'}")
 
 
 def show_listings(listings: Sequence["Listing"]) -> None:

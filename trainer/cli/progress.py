@@ -80,7 +80,11 @@ class ProgressDisplay:
     def on_evaluation(self, trainer: Any, metrics: dict[str, Any]) -> None:
         if self._is_shown:
             each = (format_metrics({name: value}) for name, value in metrics.items())
-            print(_wrapped(f"step {trainer.step}", filter(None, each), "  "), flush=True)
+            # With a val split, the test split is scored once, on the final weights.
+            is_final = "test_loss" in metrics and "val_loss" in trainer.metrics
+            is_best = is_final and trainer.opts["output"]["best"]
+            opening = "best weights" if is_best else f"step {trainer.step}"
+            print(_wrapped(opening, filter(None, each), "  "), flush=True)
 
     def on_end(self, trainer: Any, result: Any) -> None:
         self.__exit__()

@@ -103,7 +103,8 @@ def compare_runs(folders: Folder | Iterable[Folder]) -> Comparison:
 
 def _run_folders(folders: Folder | Iterable[Folder]) -> list[Path]:
     found: dict[Path, Path] = {}
-    for folder in map(Path, [folders] if isinstance(folders, str | os.PathLike) else folders):
+    for name in [folders] if isinstance(folders, str | os.PathLike) else folders:
+        folder = Path(os.path.expanduser(name))
         if not (own := list(runs_under(folder))):
             raise RunFolderError(
                 f"{folder} holds no run" if os.path.isdir(folder) else f"{folder} isn't a folder"

@@ -1,8 +1,9 @@
 """What a run folder says of its run, read without torch, the user's code or the folder's lock."""
 
-import math
+import functools
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -49,7 +50,14 @@ class LoggedRun:
         return run
 
     def timing_of(self, start: int) -> list[dict[str, Any]]:
-        return [entry for entry in self.timing if entry["start"] == start]
+        return self._timing_by_start[start]
+
+    @functools.cached_property
+    def _timing_by_start(self) -> defaultdict[int, list[dict[str, Any]]]:
+        entries = defaultdict(list)
+        for entry in self.timing:
+            entries[entry["start"]].append(entry)
+        return entries
 
     @property
     def seconds_by_start(self) -> list[float | None]:
@@ -65,11 +73,19 @@ class LoggedRun:
         return sum(filter(None, each)) if each and None not in each else None
 
     @property
+    def result(self) -> dict[str, Any]:
+        """Empty unless it is finished, with a result that is a dict."""
+        return self.record.result if isinstance(self.record.result, dict) else {}
+
+    @property
+    def best_step(self) -> int | None:
+        return step if isinstance(step := self.result.get("best_step"), int) else None
+
+    @property
     def metrics(self) -> dict[str, float]:
         """The final ones; none unless it is finished."""
-        result = self.record.result if isinstance(self.record.result, dict) else {}
-        own = result.get("metrics")
-        return scores_in(own if isinstance(own, dict) else result)
+        own = self.result.get("metrics")
+        return scores_in(own if isinstance(own, dict) else self.result)
 
     def rows(self) -> list[dict[str, Any]]:
         has_log = (self.folder / metric_log.NAME).exists()
@@ -77,7 +93,7 @@ class LoggedRun:
 
 
 def is_number(value: Any) -> bool:
-    return type(value) in (int, float) and -1e300 < value < 1e300 and not math.isnan(value)
+    return type(value) in (int, float) and -1e300 < value < 1e300  # And so no NaN.
 
 
 def scores_in(values: dict[str, Any]) -> dict[str, float]:

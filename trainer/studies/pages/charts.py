@@ -20,10 +20,32 @@ class Line:
     label: str
     #: CSS classes, which give the colour.
     style: str
-    #: In the order of x.
+    #: In the order of x. Of a long line, each stretch's mean.
     points: Sequence[Point]
+    #: Of a long line: each stretch's least and greatest, through which a paler line is drawn.
+    extremes: Sequence[Point]
+    last_x: float
     #: A run that blew up mustn't flatten the others. Its line stops at the chart's edge.
-    sets_scale: bool = True
+    sets_scale: bool
+
+    @classmethod
+    def of(
+        cls,
+        label: str,
+        style: str,
+        points: Sequence[Point],
+        sets_scale: bool = True,
+        stretches: int = 240,
+    ) -> "Line":
+        """It keeps only what is drawn, so that a page of many long runs needs little memory."""
+        count, means, extremes = len(points), list[Point](), list[Point]()
+        for n in range(stretches) if count > stretches else ():
+            stretch = points[n * count // stretches : (n + 1) * count // stretches]
+            steps, values = zip(*stretch, strict=True)
+            means.append((sum(steps) / len(steps), sum(values) / len(values)))
+            places = {values.index(min(values)), values.index(max(values))}
+            extremes += [stretch[place] for place in sorted(places)]
+        return cls(label, style, means or points, extremes, points[-1][0], sets_scale)
 
 
 @dataclass
@@ -73,21 +95,19 @@ def line_chart(
     *,
     last_step: int = 1,
     from_zero: bool = False,
-    stretches: int = 240,
 ) -> dict[str, Any]:
     """`marks` are steps, each with what happened there."""
     scaled = [line for line in lines if line.sets_scale] or lines
-    y = _value_axis(title, [[y for _, y in line.points] for line in scaled], from_zero)
-    last = max(
-        [1, last_step, *(line.points[-1][0] for line in lines), *(step for step, _ in marks)]
-    )
+    values = [[y for _, y in line.extremes or line.points] for line in scaled]
+    y = _value_axis(title, values, from_zero)
+    last = max([1, last_step, *(line.last_x for line in lines), *(step for step, _ in marks)])
     x = Axis.linear(0, last, is_whole=True)
     return {
         "title": title,
         "x": x,
         "y": y,
         "x_label": "step",
-        "lines": [_drawn(line, x, y, stretches) for line in lines],
+        "lines": [_drawn(line, x, y) for line in lines],
         "marks": [(x.place(step), what, step) for step, what in marks],
     }
 
@@ -110,25 +130,18 @@ def _value_axis(title: str, lines: list[list[float]], from_zero: bool) -> Axis:
     return Axis.around(0 if from_zero else low, peaks[-1])
 
 
-def _drawn(line: Line, x: Axis, y: Axis, stretches: int) -> dict[str, Any]:
-    """A long line is drawn as each stretch's mean, over a paler one through its extremes."""
-
+def _drawn(line: Line, x: Axis, y: Axis) -> dict[str, Any]:
     def path(points: Sequence[Point]) -> str:
         return "M" + " ".join(f"{x.place(a):.1f},{y.place(b):.1f}" for a, b in points)
 
-    points, count = line.points, len(line.points)
-    drawn: dict[str, Any] = {"label": line.label, "style": line.style}
-    if count <= stretches:
-        dots = [(x.place(a), y.place(b), a, b) for a, b in points if count <= _MOST_DOTS]
-        return {**drawn, "path": path(points), "dots": dots}
-    means, extremes = [], []
-    for n in range(stretches):
-        stretch = points[n * count // stretches : (n + 1) * count // stretches]
-        steps, values = zip(*stretch, strict=True)
-        means.append((sum(steps) / len(steps), sum(values) / len(values)))
-        places = {values.index(min(values)), values.index(max(values))}
-        extremes += [stretch[place] for place in sorted(places)]
-    return {**drawn, "path": path(means), "extremes": path(extremes), "dots": []}
+    dotted = line.points if len(line.points) <= _MOST_DOTS else ()
+    return {
+        "label": line.label,
+        "style": line.style,
+        "path": path(line.points),
+        "extremes": path(line.extremes) if line.extremes else None,
+        "dots": [(x.place(a), y.place(b), a, b) for a, b in dotted],
+    }
 
 
 def _tick(value: float, is_large: bool) -> str:

@@ -12,14 +12,22 @@ from trainer.studies.logged_run import is_number
 from trainer.studies.pages.charts import Point
 from trainer.studies.shown_opts import shown
 
+#: page.html has it near its start.
+_MARK, _HEAD_BYTES = b'<meta name="generator" content="modmap">', 1024
 
-def series_in(rows: list[dict[str, Any]]) -> dict[str, list[Point]]:
-    """Each logged number by step."""
+
+def series_in(rows: list[dict[str, Any]], best_step: int | None) -> dict[str, list[Point]]:
+    """Each logged number, by the step of the weights that gave it."""
     series = defaultdict(list)
     for row in rows:
         for name, value in row.items():
             if name not in ("step", "epoch") and is_number(value):
                 series[name].append((row["step"], value))
+    if best_step is not None and any(name.startswith("val_") for name in series):
+        # The test split was scored at the end, once the best weights had been put back.
+        for name, points in series.items():
+            if name.startswith("test_") and points[-1][0] == rows[-1]["step"]:
+                series[name] = sorted([*points[:-1], (best_step, points[-1][1])])
     return dict(series)
 
 
@@ -34,10 +42,25 @@ def render(template: str, **values: Any) -> str:
     return templates.get_template(template).render(values)
 
 
-def write_page(file: Path, page: str) -> None:
-    if file.suffix.lower() not in (".html", ".htm"):  # A slip mustn't overwrite a run's own file.
+def page_file(name: str | os.PathLike[str]) -> Path:
+    """A file that the user named for a page. Only an earlier page is ever replaced."""
+    file = Path(os.path.expanduser(name))
+    if file.suffix.lower() not in (".html", ".htm"):
         raise RunFolderError(f"the page's name must end in .html: {file}")
-    write_whole(file, page)
+    if os.path.lexists(file) and not _is_ours_or_empty(file):
+        raise RunFolderError(
+            f"{file} exists, and is no page that modmap wrote: give another name, or delete it"
+        )
+    return file
+
+
+def _is_ours_or_empty(file: Path) -> bool:
+    with suppress(OSError):
+        if file.is_file():
+            with file.open("rb") as content:
+                head = content.read(_HEAD_BYTES)
+            return not head or _MARK in head
+    return False
 
 
 def write_whole(file: Path, text: str) -> None:

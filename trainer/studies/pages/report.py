@@ -16,7 +16,7 @@ from trainer.store.record import RECORD, SPEED, read_json
 from trainer.studies.logged_run import LoggedRun, by_importance, is_run, scores_in
 from trainer.studies.pages.charts import MOST_CHARTS, Line, Point, line_chart
 from trainer.studies.pages.findings import findings_section
-from trainer.studies.pages.rendering import render, series_in, write_page
+from trainer.studies.pages.rendering import page_file, render, series_in, write_whole
 from trainer.studies.shown_opts import Secrets, flat_opts
 
 NAME = "report.html"
@@ -36,7 +36,7 @@ def draw_report(
 
     `result` is for an output stage, whose run hasn't recorded its result yet.
     """
-    folder = Path(folder)
+    folder = Path(os.path.expanduser(folder))
     if not is_run(folder):
         raise RunFolderError(
             f"{folder} isn't a run folder: it has no {RECORD}. For a sweep, use modmap compare."
@@ -44,20 +44,23 @@ def draw_report(
     run = LoggedRun.read(folder)
     if result is not None:
         run = replace(run, status="finished", record=replace(run.record, result=result))
-    file = folder / NAME if to is None else Path(to)
-    write_page(file, render("report.html", **_contents(run)))
+    file = folder / NAME if to is None else page_file(to)
+    write_whole(file, render("report.html", **_contents(run)))
     return file
 
 
 def _contents(run: LoggedRun) -> dict[str, Any]:
     rows, starts, secrets = run.rows(), run.record.starts, Secrets(run.record.opts)
-    result = run.record.result if isinstance(run.record.result, dict) else {}
-    series, opts = series_in(rows), secrets.hidden(run.record.opts)
+    result, series, opts = (
+        run.result,
+        series_in(rows, run.best_step),
+        secrets.hidden(run.record.opts),
+    )
     step = rows[-1]["step"] if rows else 0
     metrics = run.metrics or scores_in({name: points[-1][1] for name, points in series.items()})
     names = sorted(metrics, key=by_importance)
     marks = [(start["step"], "resumed") for start in starts[1:]]
-    marks += [(result["best_step"], "best")] if isinstance(result.get("best_step"), int) else []
+    marks += [] if run.best_step is None else [(run.best_step, "best")]
     curves, speeds = _curves(series), _throughput(run)
     chart = functools.partial(line_chart, last_step=step)
     charts = [chart(title, lines, marks) for title, lines in curves[:MOST_CHARTS]]
@@ -89,7 +92,7 @@ def _curves(series: dict[str, list[Point]]) -> list[tuple[str, list[Line]]]:
     for name, points in series.items():
         match = re.fullmatch(r"(train|val|test)_(.+)", name)
         split, quantity = match.groups() if match else ("", name)
-        charts.setdefault(quantity, []).append(Line(split, split or "train", points))
+        charts.setdefault(quantity, []).append(Line.of(split, split or "train", points))
     # A value that was logged once is a headline, and no curve.
     curves = [
         (quantity, lines)
@@ -112,7 +115,7 @@ def _throughput(run: LoggedRun) -> list[Line]:
             if samples > 0 and seconds > (0 if entry is entries[-1] and not points else least):
                 points.append((entry["step"], samples / seconds))
                 before = entry
-        lines += [Line("", "train", points)] if points else []
+        lines += [Line.of("", "train", points)] if points else []
     return lines
 
 
