@@ -97,6 +97,71 @@ def test_a_run_with_no_test_split_is_never_scored_on_what_it_learnt():
         evaluate_run("run")
 
 
+def test_a_data_set_class_is_told_how_to_name_its_test_split():
+    points = """
+        import torch
+        def points(size: int):
+            return torch.utils.data.TensorDataset(torch.ones(size, 2), torch.arange(size) % 2)
+    """
+    name, short = f"{write('points.py', points)}:points", "epoch_iter.num_steps=1"
+    trained({"name": name, "splits": {"train": {"size": 16}}}, "mlp", "classification", short)
+    for overrides in ([], ["input.size=3"]):
+        with pytest.raises(OptsError, match=r"no test split.* input\.splits\.test\.size="):
+            evaluate_run("run", overrides)
+    assert evaluate_run("run", ["input.splits.test.size=2"])["test_accuracy"] == 0.5
+    with pytest.raises(OptsError, match=r"input\.size has no effect"):
+        evaluate_run("run", ["input.splits.test.size=2", "input.size=3"])
+
+
+def test_eval_has_the_teacher_of_the_run_and_export_needs_none():
+    distilling = """
+        import torch
+        def gen_forward_pass_builder_fun(self, model, is_train, *, file: str):
+            teacher = torch.nn.Linear(256, 10)
+            teacher.load_state_dict(torch.load(file))
+            return lambda batch: (model(batch[0]) - teacher(batch[0].flatten(1))).square().mean()
+    """
+    torch.save(torch.nn.Linear(256, 10).state_dict(), "teacher.pt")
+    forward = {"name": write("distilling.py", distilling), "file": "teacher.pt"}
+    logged = trained("synthetic", "mlp", forward, "epoch_iter.num_steps=2")["test_loss"]
+    torch.save({"weight": torch.zeros(10, 256), "bias": torch.full([10], 99.0)}, "teacher.pt")
+    assert evaluate_run("run")["test_loss"] == pytest.approx(logged)
+    Path("teacher.pt").rename("other.pt")
+    assert evaluate_run("run", ["forward.file=other.pt"])["test_loss"] > 90**2
+    program, inputs = torch.export.load(export_run("run")).module(), torch.randn(3, 1, 16, 16)
+    torch.testing.assert_close(program(inputs), load_run("run").model(inputs))
+
+
+@pytest.mark.parametrize(
+    ("shape", "layers", "scores", "other", "said"),
+    [
+        ([3, 8, 8], "Conv2d(3, 10, 3)", "(x).mean((2, 3))", [3, 12, 9], "(free, 3, free, free)"),
+        ([3, 2, 2], "Linear(12, 10)", "(x.flatten(1))", [3, 2, 2], "(free, 3, 2, 2)"),
+        ([4, 1], "LSTM(1, 10, batch_first=True)", "(x)[0][:, -1]", [4, 1], "(free, 4, 1)"),
+    ],
+)
+def test_export_says_which_sizes_are_free_and_nothing_else(
+    shape, layers, scores, other, said, caplog, recwarn
+):
+    model = f"""
+        from torch import nn
+        class Net(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.layer = nn.{layers}
+            def forward(self, x):
+                return self.layer{scores}
+    """
+    data, net = {"name": "synthetic", "shape": shape}, f"{write('net.py', model)}:Net"
+    trained(data, net, "classification", "epoch_iter.num_steps=1")
+    caplog.clear(), recwarn.clear(), caplog.set_level("INFO", "modmap")
+    file, inputs = export_run("run"), torch.randn(5, *other)
+    assert caplog.messages == [f"The program takes {said}."]
+    assert [str(each.message) for each in recwarn if each.category is UserWarning] == []
+    program = torch.export.load(file).module()
+    torch.testing.assert_close(program(inputs), load_run("run").model(inputs))
+
+
 def test_a_prompt_is_continued_without_the_training_text():
     on_text()
     with pytest.raises(OptsError, match=r"fox\.txt is a file, and this run takes a prompt"):
@@ -132,6 +197,20 @@ def test_text_in_predictions_stays_text_and_numbers_stay_numbers():
     printed = list(csv.reader(io.StringIO(command("predict", "run", "x"), newline="")))
     assert printed[0] == ["prediction", "'=row"]
     assert [row[0] for row in printed[1:]] == [*(f"'{c}" for c in cells[:6]), *map(str, cells[6:])]
+
+
+def test_a_lone_value_is_no_column_and_nan_no_temperature():
+    stage = """
+        from module_maps.inputs.synthetic import get_input_dataset, get_model_input_fun
+        def make_predictions(self, source):
+            return {"prediction": int(source) if source.isdecimal() else source}
+    """
+    trained(write("stage.py", stage), "mlp", "classification", "epoch_iter.num_steps=1")
+    for source in ("cat", "3"):
+        with pytest.raises(TrainingError, match="a dict of columns"):
+            predict_run("run", source)
+    with pytest.raises(OptsError, match="temperature"):
+        predict_run("run", "cat", temperature=float("nan"))
 
 
 def test_columns_for_values_for_a_wide_head_and_for_one_logit():

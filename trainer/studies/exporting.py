@@ -1,16 +1,18 @@
 """Writes a saved run's model in a form that runs without modmap."""
 
 import json
+import logging
 import os
 import shutil
 import tempfile
-from collections.abc import Sequence
-from contextlib import closing
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.export import Dim
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -24,6 +26,8 @@ from trainer.errors import DataError, ModmapError, RunFolderError, TrainingError
 PROGRAM, DEPLOYABLE = "model.pt2", "export"
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
+
+_log = logging.getLogger("modmap")
 
 
 def export_run(
@@ -69,28 +73,60 @@ def _target(to: Folder | None, default: Path, is_folder: bool) -> Path:
 
 def _write_program(trainer: BaseTrainer, file: Path) -> None:
     # Two rows, since torch takes a size of 1 for a constant.
-    arguments, keywords = tree_map_only(Tensor, _two_rows, _example_call(trainer))
-    shapes: Any = torch.export.ShapesCollection()
-    for tensor in tree_leaves((arguments, keywords)):
-        if isinstance(tensor, Tensor) and tensor.ndim:
-            lengths = range(1, tensor.ndim if tensor.ndim < 4 else 0)  # An image keeps its size.
-            shapes[tensor] = {0: Dim.DYNAMIC, **dict.fromkeys(lengths, Dim.AUTO)}
+    call = tree_map_only(Tensor, _two_rows, _example_call(trainer))
     model, causes = in_target_units(trainer.model, trainer.data_spec), []
-    for is_strict in (False, True):  # Only the strict tracer follows `len(batch)`.
+    # The freest first. Only the strict tracer follows `len(batch)`.
+    attempts = [(True, False)] * _takes_larger_images(model, call) + [(False, False), (False, True)]
+    for frees_images, is_strict in attempts:
         try:
-            program = torch.export.export(
-                model, arguments, keywords, dynamic_shapes=shapes, strict=is_strict
-            )
+            with warnings.catch_warnings():  # torch's own RNNs set off this one.
+                warnings.filterwarnings("ignore", "(?s).*_flat_weights")
+                shapes = _free_sizes(call, frees_images)
+                program = torch.export.export(model, *call, dynamic_shapes=shapes, strict=is_strict)
             break
         except Exception as error:  # torch raises a dozen kinds, and lets the model's own through.
             causes.append(f"{type(error).__name__}: {error}".partition("\n")[0])
     else:
         raise TrainingError(
-            f"torch.export can't trace this model for any batch size ({causes[0]}). Its weights "
+            f"torch.export can't trace this model for any batch size ({causes[-2]}). Its weights "
             "are in model.safetensors, and a model module can define write_deployable."
         )
+    _log.info("The program takes %s.", " and ".join(_input_shapes(program)) or "no tensor")
     program.example_inputs = None  # They are the user's data.
     torch.export.save(program, file, extra_files={"data_spec.json": json.dumps(trainer.data_spec)})
+
+
+def _takes_larger_images(model: nn.Module, call: Call) -> bool:
+    """The tracer would call free even sizes of which only the product is fixed."""
+    if not any(isinstance(each, Tensor) and each.ndim > 3 for each in tree_leaves(call)):
+        return False
+
+    def doubled(tensor: Tensor) -> Tensor:
+        return tensor.tile([2] * (tensor.ndim - 2)) if tensor.ndim > 3 else tensor
+
+    arguments, keywords = tree_map_only(Tensor, doubled, call)
+    with suppress(Exception), torch.no_grad():
+        model(*arguments, **keywords)
+        return True
+    return False
+
+
+def _free_sizes(call: Call, frees_images: bool) -> Any:
+    """The batch's size must stay free. The others may, if the model doesn't fix them."""
+    shapes: Any = torch.export.ShapesCollection()
+    for tensor in tree_leaves(call):
+        if isinstance(tensor, Tensor) and tensor.ndim:
+            others = range(1, tensor.ndim) if tensor.ndim < 4 or frees_images else ()
+            shapes[tensor] = {0: Dim.DYNAMIC} | {n: Dim.AUTO for n in others if tensor.size(n) > 1}
+    return shapes
+
+
+def _input_shapes(program: torch.export.ExportedProgram) -> Iterator[str]:
+    for node in program.graph.find_nodes(op="placeholder"):
+        value = node.meta.get("val")
+        if node.name in program.graph_signature.user_inputs and isinstance(value, Tensor):
+            sizes = (str(each) if str(each).isdecimal() else "free" for each in value.shape)
+            yield f"({', '.join(sizes)})"
 
 
 def _two_rows(tensor: Tensor) -> Tensor:
@@ -98,13 +134,13 @@ def _two_rows(tensor: Tensor) -> Tensor:
 
 
 def _example_call(trainer: BaseTrainer) -> Call:
-    """How the forward pass calls the model; with the data gone, what data_spec says of that."""
+    """How the forward pass calls the model, or else what data_spec says of that."""
     try:
         dataset = load_split(trainer.get_input_dataset, "test", trainer._seed)
         if dataset is None:
             dataset = load_split(trainer.get_input_dataset, "train", trainer._seed)
-        feed = trainer._feed_for(dataset)
-    except ModmapError as error:
+        feed, forward = trainer._feed_for(dataset), trainer._built_forward(is_train=False)
+    except (ModmapError, OSError) as error:  # The data is gone, or a file such as a teacher's.
         spec = trainer.data_spec if isinstance(trainer.data_spec, dict) else {}
         if "vocab_size" in spec and "context" in spec:
             return (torch.zeros(2, spec["context"], dtype=torch.long),), {}
@@ -116,7 +152,7 @@ def _example_call(trainer: BaseTrainer) -> Call:
         trainer.model.register_forward_pre_hook(
             lambda _, *call: calls.append(call), with_kwargs=True, prepend=True
         ),
-        closing(trainer._evaluator.outputs(feed, trainer._test_forward)) as outputs,
+        closing(trainer._evaluator.outputs(feed, forward)) as outputs,
     ):
         next(outputs)
     if not calls:

@@ -54,7 +54,7 @@ class _Profiler:
     _spent: dict[str, float] = field(default_factory=dict)
     _operations, _timed_from = 0, None
 
-    def on_start(self, trainer: Any) -> None:
+    def on_start(self, trainer: BaseTrainer) -> None:
         self._trainer, self._counting = trainer, ExitStack()
         trainer._feeds = {"train": trainer._feeds["train"]}  # Nothing is scored or saved.
         trainer.checkpoint = trainer.export_model = lambda: None
@@ -78,7 +78,7 @@ class _Profiler:
         trainer._tuner.end_step = uncounted
         self._ended, self._waited = self._now(), 0.0
 
-    def on_step(self, trainer: Any) -> None:
+    def on_step(self, trainer: BaseTrainer) -> None:
         self._operations = self._operations or self._counter.get_total_flops()
         whole, waited = self._now() - self._ended, trainer.effort.seconds_waiting_for_data
         row, self._spent = {**self._spent, "data": waited - self._waited}, {}
@@ -89,10 +89,10 @@ class _Profiler:
             trainer.request_stop()
         self._ended, self._waited = self._now(), waited
 
-    def on_close(self, trainer: Any) -> None:
+    def on_close(self, trainer: BaseTrainer) -> None:
         self._counting.close()
 
-    def on_end(self, trainer: Any, result: Any) -> None:
+    def on_end(self, trainer: BaseTrainer, result: Any) -> None:
         rows = self._rows[self._timed_from or 0 :] or self._rows[2:]
         if trainer.rank or not rows:
             return

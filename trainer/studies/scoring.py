@@ -1,8 +1,8 @@
 """Scores a saved run on its own test split, or on other data."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from trainer.assembly.saved_run import FOR_USE, Folder, reopen, saved_opts
@@ -11,8 +11,9 @@ from trainer.engine.data_spec import as_plain_data
 from trainer.engine.fingerprint import fingerprint
 from trainer.engine.seeding import random_state_kept
 from trainer.engine.splits import OtherData, load_split, load_splits
-from trainer.errors import DataError, ModmapError
-from trainer.store.record import read_record
+from trainer.errors import DataError, ModmapError, OptsError
+from trainer.studies.forward_state import restore_forward_state
+from trainer.studies.quiet import quiet_log
 
 _log = logging.getLogger("modmap")
 
@@ -32,17 +33,21 @@ def evaluate_run(
     size = f": {len(dataset):,} samples" if hasattr(dataset, "__len__") else ""
     _log.info("Scoring %s%s.", whose, size)
     with trainer._in_use():
+        restore_forward_state(trainer)
         trainer._feeds["test"] = trainer._feed_for(dataset, keeps_order=False)
         return as_plain_data(trainer.run_testing_net("test"), "run_testing_net")
 
 
 def _scored_data(trainer: BaseTrainer, overrides: Sequence[str]) -> tuple[Any, bool]:
     """And whether it is the run's test split, which its own files give wherever they now lie."""
-    checksums = read_record(trainer.folder).data_checksums
+    checksums = trainer._record.data_checksums
     named = _overridden_options(trainer, overrides)
+    splits = (trainer.opts["input"]["input_name_py"] or {}).get("splits")
+    if isinstance(splits, Mapping) and "train" in splits:
+        _check_splits(splits, named - {"splits"})
     if "test" in checksums:
         # Other data needn't be fit to train on, and what is said of it as such would mislead.
-        with suppress(ModmapError), _unlogged():
+        with suppress(ModmapError), quiet_log():
             if (test := _own_test_split(trainer, checksums, named)) is not None:
                 return test, True
     elif not named:
@@ -56,10 +61,30 @@ def _scored_data(trainer: BaseTrainer, overrides: Sequence[str]) -> tuple[Any, b
     return test, fingerprint(test) == checksums.get("test")
 
 
+def _check_splits(splits: Mapping[str, Any], named: frozenset[str]) -> None:
+    """Of a data set class, whose test split is made from `splits.test` over the other options."""
+    if (test := splits.get("test")) is None:
+        option = next(
+            iter([*sorted(named), *(splits.get("val") or splits["train"] or ())]), "OPTION"
+        )
+        raise OptsError(
+            "the run had no test split. Name the data to score with that split's options, such as "
+            f"input.splits.test.{option}=..."
+        )
+    if shadowed := sorted(named & test.keys()):
+        raise OptsError(
+            *(
+                f"input.{name} has no effect, since the test split sets it: "
+                f"give input.splits.test.{name}=... instead"
+                for name in shadowed
+            )
+        )
+
+
 def _own_test_split(trainer: BaseTrainer, checksums: dict[str, str], named: frozenset[str]) -> Any:
     get, seed = trainer.get_input_dataset, trainer._seed
     test = load_split(get, "test", seed)
-    is_same_seed = seed == saved_opts(trainer.folder)["seed"]
+    is_same_seed = seed == trainer._record.opts["seed"]
     if test is None or (named and named <= _LENGTHS and is_same_seed):
         return test
     if fingerprint(test) != checksums["test"]:
@@ -72,19 +97,11 @@ def _own_test_split(trainer: BaseTrainer, checksums: dict[str, str], named: froz
 
 def _overridden_options(trainer: BaseTrainer, overrides: Sequence[str]) -> frozenset[str]:
     """Also those given the value that they had: the file of that name may be a new one."""
-    before, now = (
-        opts["input"]["input_name_py"] or {} for opts in (saved_opts(trainer.folder), trainer.opts)
-    )
+    saved = saved_opts(trainer._record, trainer.folder)
+    before, now = (opts["input"]["input_name_py"] or {} for opts in (saved, trainer.opts))
     keys = {override.partition("=")[0].replace(".input_name_py.", ".") for override in overrides}
     return frozenset(
-        name for name in before if f"input.{name}" in keys or now.get(name) != before[name]
+        name
+        for name in {*before, *now}
+        if f"input.{name}" in keys or now.get(name) != before.get(name)
     )
-
-
-@contextmanager
-def _unlogged() -> Iterator[None]:
-    was_disabled, _log.disabled = _log.disabled, True
-    try:
-        yield
-    finally:
-        _log.disabled = was_disabled
