@@ -10,7 +10,6 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from tests.built_ins.on_a_rank import run_jobs, without_fsync
 from tests.conformance import experiments, names, with_module
 from tests.ranks import on_ranks
 from trainer import ModmapError, load_run
@@ -103,15 +102,16 @@ class Conformance:
         """For the modules whose tests were chosen, so that `-k NAME` is quick."""
         tests = [each for each in request.session.items if each.path == request.path]
         modules = dict.fromkeys(each.callspec.params["name"] for each in tests)
-        offline = mock.patch.dict(os.environ, WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
-        with offline, without_fsync():
+        with mock.patch.dict(os.environ, WANDB_MODE="offline", WANDB_ERROR_REPORTING="false"):
             yield subjects_for(modules, tmp_path_factory.mktemp("subjects"))
 
     @pytest.fixture(scope="module")
     @staticmethod
     def on_two_ranks(subjects):
         wanted = {(each, way): None for n, each in subjects.items() for way in strategies_for(n)}
-        ranks = on_ranks(2, run_jobs, [Job.of(*each) for each in wanted], timeout=1800)
+        jobs = [Job.of(*each) for each in wanted]
+        # Nothing of this file is sent, or each rank would import all the kits' libraries.
+        ranks = on_ranks(2, list, map(Job.run, jobs), timeout=1800)
         return dict(zip(wanted, zip(*ranks, strict=True), strict=True))
 
     def test_a_stopped_and_resumed_run_is_bit_identical(self, name, subjects):

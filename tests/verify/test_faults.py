@@ -69,10 +69,15 @@ FAULTS = {
         "stages.py:CALLS was 4",
         "",
     ),
-    "counter on self": (
-        [counting(["self.seen = getattr(self, 'seen', 0) + 1"], "self.seen")],
+    "counter in an object on self": (
+        [
+            counting(
+                ["self.own = getattr(self, 'own', type('Own', (), {'n': 0})())", "self.own.n += 1"],
+                "self.own.n",
+            )
+        ],
         "resume update",
-        "self.seen was 4",
+        "self.own.n was 4",
         "",
     ),
     "counter in the model": (
@@ -124,12 +129,7 @@ FAULTS = {
         "",
     ),
     "detached layer": (
-        [
-            (
-                HIDDEN,
-                "self.drop(self.hidden(x).relu()) + x.repeat(1, 1, 3)".replace("relu", "detach"),
-            )
-        ],
+        [(HIDDEN, "self.drop(self.hidden(x).detach()) + x.repeat(1, 1, 3)")],
         "gradients model",
         "hidden.weight, hidden.bias",
         "",

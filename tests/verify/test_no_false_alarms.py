@@ -100,6 +100,14 @@ def test_a_stream_with_a_state_passes():
     assert statuses(result) == {}, str(result)
 
 
+def test_a_schedule_is_refused_for_a_stream_of_no_length_as_in_the_real_run():
+    stream, cosine = ("return Sentences(split)", "return Stream(split)"), "update.schedule=cosine"
+    with pytest.raises(OptsError, match="needs the length of the run"):
+        verified(stream, more=STREAM, overrides=["update=standard", cosine], only=["gradients"])
+    with_length = ["update=standard", cosine, "epoch_iter.num_steps=99"]
+    assert verified(stream, more=STREAM, overrides=with_length, only=["gradients"])
+
+
 def test_frozen_and_seldom_used_parameters_are_no_fault():
     frozen = MADE, f"{MADE}; self.places.requires_grad_(False); self.rare = nn.Linear(48, 48)"
     seldom = "return self.head(x)", "return self.head(self.rare(x) if ids.max() > 99 else x)"

@@ -1,13 +1,12 @@
 """Checks a user's stages on a few steps of their own experiment, in a scratch folder."""
 
-import logging
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from trainer.errors import OptsError, suggest
 from trainer.opts.load import OptsLike
+from trainer.studies.quiet import quiet_log
 from trainer.studies.verify import gradients, layouts, leaks, overfitting, repeating, scoring
 from trainer.studies.verify.findings import Finding, Verification
 from trainer.studies.verify.subject import Subject
@@ -43,22 +42,11 @@ def verify_opts(
     """
     if unknown := [name for name in only if name not in CHECKS]:
         raise OptsError(*(f"no check {n!r}. {suggest(n, CHECKS, 'Checks')}" for n in unknown))
-    with tempfile.TemporaryDirectory(prefix="modmap-verify-") as scratch, _quiet():
+    # Each of the many runs would say the same, of a run that isn't the user's.
+    with tempfile.TemporaryDirectory(prefix="modmap-verify-") as scratch, quiet_log():
         subject, findings = Subject(opts, overrides, Path(scratch), batch_size), {}
         for name, (claim, check) in CHECKS.items():
             if name in only or not only:
                 on_check(claim)
                 findings[name] = check(subject)._replace(claim=claim)
         return Verification(findings, subject.describe())
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Each of the many runs would say the same, of a run that isn't the user's."""
-    log = logging.getLogger("modmap")
-    level = log.level
-    log.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        log.setLevel(level)

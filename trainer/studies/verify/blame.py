@@ -1,7 +1,6 @@
 """From the first thing that differs between two runs, to the stage that made it."""
 
-from typing import Any
-
+from trainer.base import BaseTrainer
 from trainer.studies.verify.findings import Finding, skipped
 from trainer.studies.verify.stages import owner_of
 from trainer.studies.verify.tape import Difference
@@ -51,7 +50,7 @@ def evidence(difference: Difference) -> str:
     return f"{noun} {how}" if kind == "first weights" else f"{when}, {noun} {how}{agreeing}"
 
 
-def maker_of(trainer: Any, difference: Difference) -> str:
+def maker_of(trainer: BaseTrainer, difference: Difference) -> str:
     kind, name = difference.place.kind, difference.name
     stage, listeners = _MAKERS[kind][0], trainer._algorithms.values()
 
@@ -76,7 +75,7 @@ def maker_of(trainer: Any, difference: Difference) -> str:
     return stage
 
 
-def broken_tie(trainer: Any, difference: Difference) -> Finding | None:
+def broken_tie(trainer: BaseTrainer, difference: Difference) -> Finding | None:
     """A library's meter that ranks scores jumps when rounding parts two equal ones."""
     meters, name = trainer._evaluator._meters, difference.name.partition("_")[2]
     label = max((each for each in meters if name.startswith(each)), key=len, default=None)
@@ -87,7 +86,7 @@ def broken_tie(trainer: Any, difference: Difference) -> Finding | None:
     return skipped(f"can't tell: the loss agrees, but {difference.name} {difference.how}. {_TIE}")
 
 
-def is_users(trainer: Any, method: str) -> bool:
+def is_users(trainer: BaseTrainer, method: str) -> bool:
     function = getattr(type(trainer), method)
     is_adapted = function.__module__.startswith("trainer.assembly")
     return is_adapted or not function.__module__.startswith(("trainer.", "module_maps."))

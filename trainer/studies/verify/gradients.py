@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from torch import nn
 
+from trainer.engine.code_names import names_in
 from trainer.studies.verify.findings import Finding, passed, skipped
-from trainer.studies.verify.held import names_in
 from trainer.studies.verify.stages import failed
 from trainer.studies.verify.subject import Subject
 from trainer.studies.verify.tape import Tape
@@ -74,7 +74,7 @@ def _with_only_zeros(tape: Tape) -> list[str]:
 def _is_forgotten(subject: Subject, name: str) -> bool:
     """Whether a layer of the user's own model is named only where it is made."""
     first, holder = subject.first, subject.first.model
-    stages = [each for cls in type(subject.original).__mro__[:1] for each in vars(cls).values()]
+    stages = vars(type(subject.original)).values()
     classes = {cls for each in first.model.modules() for cls in type(each).__mro__}
     own = [cls for cls in classes if not cls.__module__.startswith(("torch.", "builtins"))]
     methods = [v for cls in own for k, v in vars(cls).items() if k != "__init__"]

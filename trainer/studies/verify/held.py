@@ -1,7 +1,6 @@
 """The plain values that stages hold outside a checkpoint: in closures, globals and attributes."""
 
 import copy
-import functools
 import inspect
 import pickle
 import random
@@ -9,33 +8,23 @@ import sys
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from trainer.assembly.checksums import _is_users
+from trainer.assembly.checksums import is_users
 from trainer.base import BaseTrainer
-from trainer.engine.stateful import _held_by, is_stateful
+from trainer.engine.stateful import held_by, is_stateful
+from trainer.store.attributes import stages_attributes
 
 _DEEPEST, _LARGEST = 4, 1 << 16
 _TORCHS_OWN = {*vars(torch.nn.Module()), "state", "param_groups", "defaults"}
 
 
-def names_in(code: CodeType) -> set[str]:
-    inner = (names_in(each) for each in code.co_consts if inspect.iscode(each))
-    return set(code.co_names).union(*inner)
-
-
-@functools.cache
-def _cores_attributes() -> set[str]:
-    members = (each for cls in BaseTrainer.__mro__ for each in vars(cls).values())
-    return set().union(*(names_in(each.__code__) for each in members if inspect.isfunction(each)))
-
-
-def users_modules(trainer: Any) -> list[ModuleType]:
+def users_modules(trainer: BaseTrainer) -> list[ModuleType]:
     """Those that define its stages and components, and the files that they import."""
     experiment = trainer._experiment
     values = [each for cls in type(trainer).__mro__ for each in vars(cls).values()]
@@ -43,20 +32,21 @@ def users_modules(trainer: Any) -> list[ModuleType]:
     homes = {
         each.__module__ for each in values if inspect.isfunction(each) or inspect.isclass(each)
     }
-    files = {Path(file).stem: file for file in experiment.source_checksums}
+    stems = {Path(file).stem for file in experiment.source_checksums}
+    endings = tuple(f".{stem}" for stem in stems)
+    names = homes | stems | {name for name in list(sys.modules) if name.endswith(endings)}
     found = []
-    for name, module in list(sys.modules.items()):
-        if name in homes or name.rpartition(".")[2] in files:
-            file = getattr(module, "__file__", None)
-            is_named = name in homes or file in experiment.source_checksums
-            if file and is_named and _is_users(Path(file), module):
-                found.append(module)
+    for name in sorted(names & sys.modules.keys()):
+        file = getattr(module := sys.modules[name], "__file__", None)
+        is_named = name in homes or file in experiment.source_checksums
+        if file and is_named and is_users(Path(file), module):
+            found.append(module)
     return found
 
 
-def held_values(trainer: Any, modules: list[ModuleType], datasets: Any) -> dict[str, str]:
+def held_values(trainer: BaseTrainer, modules: list[ModuleType], datasets: Any) -> dict[str, str]:
     """Each value in short, by "<stage> <name>". The stage is ? where it can't be told."""
-    own = {k: v for k, v in vars(trainer).items() if k not in _cores_attributes()}
+    own = stages_attributes(trainer)
     roots: dict[str, Any] = {f"? self.{name}": value for name, value in own.items()}
     roots |= {f"? self.state[{key!r}]": value for key, value in trainer.state.items()}
     roots |= {f"input {split}_dataset": dataset for split, dataset in datasets.items()}
@@ -97,7 +87,7 @@ def _values(name: str, value: Any, depth: int) -> Iterator[tuple[str, str]]:
     elif depth < _DEEPEST:
         if isinstance(value, list | dict | set):
             yield name, f"{len(value)} items"
-        inner = vars(value).items() if isinstance(value, type) else _held_by(value, depth)
+        inner = vars(value).items() if isinstance(value, type) else held_by(value, depth)
         for key, item in inner:
             if not str(key).startswith("__"):
                 yield from _values(f"{name}.{key}", item, depth + 1)

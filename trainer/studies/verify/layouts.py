@@ -105,8 +105,7 @@ def check_speed(subject: Subject) -> Finding:
     # Each is compared with the run that has the plan's first steps, and so with the other.
     for name, speed, count in (("eager", "off", 0), ("planned", plan, min(2, workers))):
         overrides = [*subject.in_full, f"input.num_workers={count}"]
-        probe = subject.assemble(name, overrides, **subject.following)
-        probe.set_speed(speed)
+        probe = subject.assemble(name, overrides, speed=speed, **subject.following)
         finding = judge_layout(subject, [subject.train(probe)], "", is_speed=True)
         if finding.status == "failed":
             cure = "it gives another result under the speed plan: set runtime.speed=off, or a plan"

@@ -5,7 +5,7 @@ import statistics
 import time
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -32,11 +32,23 @@ class _DoneError(Exception):
     """Ends the run without its conclusion."""
 
 
+@dataclass
+class _Attempts:
+    #: The losses, step by step.
+    own: list[float] = field(default_factory=list)
+    by_adam: list[float] = field(default_factory=list)
+    #: Whether the experiment's own update changed a weight.
+    has_moved: bool = True
+    calming: Calming = field(default_factory=lambda: Calming(freezes=False))
+
+
 class _Overfitting(Probe):
     """Trains on its first batch: with its own update, and if that is slow, with plain Adam."""
 
+    _attempts: _Attempts
+
     def _train(self) -> None:
-        self.own, self.by_adam, self.calming = list[float](), list[float](), Calming(freezes=False)
+        self._attempts = attempts = _Attempts()
         switch_dropout_off(self.model)
         self._call_hook("fun_per_epoch_b4RunNet", 0)
         with closing(self._feeds["train"].epoch(0)) as shares:
@@ -49,8 +61,8 @@ class _Overfitting(Probe):
             BaseTrainer._take_step(self, replace(share, batches=copy.deepcopy(share.batches)))
             return next(iter(self._journal.tallies.values())).means(self._ranks)["loss"]
 
-        if not self._descend(own_step, self.own):
-            self.has_moved = start is None or any(
+        if not self._descend(own_step, attempts.own):
+            attempts.has_moved = start is None or any(
                 not torch.equal(value, start[name])
                 for name, value in self.model.named_parameters()
                 if name in start
@@ -61,13 +73,13 @@ class _Overfitting(Probe):
             adam = torch.optim.Adam(trainable)
 
             def adam_step() -> float:
-                adam.param_groups[0]["lr"] = 3e-4 * (1 + len(self.by_adam))
+                adam.param_groups[0]["lr"] = 3e-4 * (1 + len(attempts.by_adam))
                 batches = copy.deepcopy(share.batches)
                 loss = self.compute_gradients(batches, forward, parameters=only)
                 adam.step()
                 return float(loss)
 
-            self._descend(adam_step, self.by_adam)
+            self._descend(adam_step, attempts.by_adam)
         raise _DoneError
 
     def _is_lazy(self) -> bool:
@@ -88,7 +100,7 @@ class _Overfitting(Probe):
         return False
 
     def _calmed(self) -> Any:
-        return self.calming
+        return self._attempts.calming
 
     def _note(self, kind: str, value: Any) -> Any:
         return super()._note(kind, ())  # Nothing is compared with this run.
@@ -104,22 +116,21 @@ def check_overfit(subject: Subject) -> Finding:
         several = "it trains several losses, which may oppose each other"
         return skipped(several if subject.tape.losses else "the step logs no loss")
     changes = {"kind": _Overfitting, "steps": _STEPS, "drops_mixing": subject.tape.mixes}
-    probe: Any = subject.assemble("overfit", subject.in_full, **changes)
-    probe.set_speed("off")
+    probe: Any = subject.assemble("overfit", subject.in_full, speed="off", **changes)
     tape = subject.train(probe)
     if not tape.error.startswith(_DoneError.__name__):
         return skipped(f"it can't train on one batch: {tape.error}")
-    own, by_adam = probe.own, probe.by_adam
+    attempts: _Attempts = probe._attempts
+    own, by_adam = attempts.own, attempts.by_adam
     best = max(own, by_adam, key=_fall)
-    course = f"{best[0]:.3g} to {min(best):.3g} in {len(best)} steps" + " of Adam" * (
-        best is by_adam
-    )
+    whose = " of Adam" if best is by_adam else ""
+    course = f"{best[0]:.3g} to {min(best):.3g} in {len(best)} steps{whose}"
     if _fall(own) >= 1 - _GOAL:
         return passed(f"loss {course}")
-    if "softmax twice" in probe.calming.seen:
+    if "softmax twice" in attempts.calming.seen:
         cure = "cross_entropy takes logits: remove the softmax before it"
         return failed(first, "model", f"the loss went {course}, on scores that sum to 1", cure)
-    if not probe.has_moved:
+    if not attempts.has_moved:
         stage = owner_of(first, "run_training_net") or "update"
         groups = [
             g for each in probe._saving._keeper._optimizers().values() for g in each.param_groups

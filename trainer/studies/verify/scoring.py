@@ -8,6 +8,7 @@ from trainer.engine.data_spec import as_plain_data
 from trainer.engine.dealing import Dealer
 from trainer.engine.seeding import random_state_kept
 from trainer.engine.splits import load_splits
+from trainer.studies.forward_state import restore_forward_state
 from trainer.studies.verify.blame import broken_tie, maker_of
 from trainer.studies.verify.calm import CPU, Calming
 from trainer.studies.verify.findings import Finding, passed, skipped
@@ -142,6 +143,7 @@ def check_saved(subject: Subject) -> Finding:
     exporter = owner_of(first, "export_model")
     try:
         with run.probe._in_use():
+            restore_forward_state(run.probe)
             loaded, held = Tape(), run.probe._held({})
             place = loaded.add(subject.tape.steps, "final weights", run.probe.model.state_dict())
             scores, _ = run.score(subject.batch)

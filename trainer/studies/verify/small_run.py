@@ -28,6 +28,8 @@ class Setting:
     drops_mixing: bool = False
     #: Whether the schedule keeps the real run's length, of which these are the first steps.
     keeps_length: bool = False
+    #: Whether the real run's length is given in epochs, and not in steps.
+    is_in_epochs: bool = False
     #: Whether the output stage and the callbacks that only watch are left on.
     keeps_outputs: bool = False
     #: The splits and the data_spec, if they needn't be loaded again.
@@ -36,6 +38,8 @@ class Setting:
     leads: Path | None = None
     follows: Path | None = None
     stop_at: int | None = None
+    #: In place of the opts' `runtime.speed`.
+    speed: Any = None
 
 
 class SmallRun(BaseTrainer):
@@ -44,12 +48,14 @@ class SmallRun(BaseTrainer):
     #: What the stages held before and after loading the data.
     _around_loading: tuple[dict[str, str], dict[str, str]]
 
+    def _take(self, setting: Setting) -> None:
+        self._setting = setting
+        if setting.speed is not None:
+            runtime = replace(self._settings.runtime, speed=setting.speed)
+            self._settings = replace(self._settings, runtime=runtime)
+
     def _held(self, splits: dict[str, Any]) -> dict[str, str]:
-        own = {k: vars(self).pop(k) for k in SmallRun.__annotations__ if k in vars(self)}
-        try:
-            return held_values(self, users_modules(self), splits)
-        finally:
-            vars(self).update(own)
+        return held_values(self, users_modules(self), splits)
 
     def _make_listeners(self, watchers: Sequence[Any]) -> None:
         super()._make_listeners(watchers)
@@ -72,9 +78,13 @@ class SmallRun(BaseTrainer):
         return self._splits
 
     def _set_length(self) -> None:
-        super()._set_length()
         steps = self._setting.steps
-        if not self._setting.keeps_length:  # An algorithm may have scaled it.
+        is_open_ended = self._setting.is_in_epochs and self._feeds["train"].steps_per_epoch is None
+        if is_open_ended:  # A stage that needs the length must refuse, as in the real run.
+            in_epochs = replace(self._settings.epoch_iter, num_steps=None)
+            self._settings = replace(self._settings, epoch_iter=in_epochs)
+        super()._set_length()
+        if not (self._setting.keeps_length or is_open_ended):  # An algorithm may have scaled it.
             self._total_steps = steps = max(steps, min(self._total_steps or 0, 2 * steps))
         self._last_step = steps
 
@@ -84,10 +94,6 @@ class SmallRun(BaseTrainer):
 
     def assembleAllOutputs(self) -> dict[str, Any]:
         return super().assembleAllOutputs() if self._setting.keeps_outputs else {}
-
-    def set_speed(self, speed: Any) -> None:
-        runtime = replace(self._settings.runtime, speed=speed)
-        self._settings = replace(self._settings, runtime=runtime)
 
     def _make_feeds(self, splits: dict[str, Any]) -> None:
         super()._make_feeds(splits)

@@ -5,6 +5,7 @@ import traceback
 from pathlib import Path
 from typing import Any
 
+from trainer.base import BaseTrainer
 from trainer.opts.settings import LIST_PATHS, STAGE_PATHS
 from trainer.studies.verify.findings import Finding
 
@@ -28,7 +29,7 @@ _CALLERS = {
 }
 
 
-def failed(trainer: Any, stage: str, detail: str, cure: str) -> Finding:
+def failed(trainer: BaseTrainer, stage: str, detail: str, cure: str) -> Finding:
     if _METHODS.get(stage) in trainer._replaced:
         stage = "override"
     named: Any = trainer.opts if stage in STAGE_PATHS or stage in LIST_PATHS else []
@@ -40,7 +41,7 @@ def failed(trainer: Any, stage: str, detail: str, cure: str) -> Finding:
     return Finding("failed", detail, stage, module, cure)
 
 
-def owner_of(trainer: Any, *methods: str) -> str | None:
+def owner_of(trainer: BaseTrainer, *methods: str) -> str | None:
     """The stage that replaced one of these methods of the base class, if any did."""
     for name in methods:
         if name in trainer._replaced:
@@ -50,7 +51,7 @@ def owner_of(trainer: Any, *methods: str) -> str | None:
     return None
 
 
-def stage_of_error(trainer: Any, error: BaseException) -> str:
+def stage_of_error(trainer: BaseTrainer, error: BaseException) -> str:
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         if frame.name in _CALLERS:
             return _CALLERS[frame.name]

@@ -49,7 +49,7 @@ class Runner:
         assembled = type(get_trainer(self.opts, [*self.overrides, *overrides, folder]))
         bases = changes.pop("kind", Probe), assembled
         probe: Probe = type(assembled.__name__, bases, {})()
-        probe._setting = replace(self.setting, **{"tape": Tape(), **changes})
+        probe._take(replace(self.setting, **{"tape": Tape(), **changes}))
         return probe
 
     def train(self, probe: Probe) -> Tape:
@@ -103,6 +103,7 @@ class Subject(Runner):
             raise OptsError("only an assembled trainer has stages that can be verified")
         self.globals, self.setting.keeps_outputs = Globals(users_modules(original)), keeps_outputs
         wanted = original._settings.epoch_iter
+        self.setting.is_in_epochs = wanted.num_steps is None
         largest, every = wanted.batch_per_device, wanted.num_train_iteration_per_test
         self.real_batch = wanted.global_batch_size or largest or DEFAULT_GLOBAL_BATCH_SIZE
         fitting = max(2, largest or _LARGEST_BATCH)
