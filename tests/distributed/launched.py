@@ -1,6 +1,7 @@
 """An experiment on disk for real launches, with faults that the environment switches on."""
 
 import json
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -9,6 +10,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
 import torch
 from torch.distributed.elastic.multiprocessing.subprocess_handler import SubprocessHandler
 
@@ -19,6 +21,7 @@ from tests.support import write
 from trainer import get_trainer
 from trainer.cli import rank
 from trainer.cli.main import main
+from trainer.distributed.stop_signals import STOP_SIGNALS
 
 STAGES = """
     import os, signal, time
@@ -110,8 +113,8 @@ def environment(fault=""):
 class Forked:
     """As much of a `Popen` as torch's agent and the tests use, without a new import of torch."""
 
-    def __init__(self, function, *arguments):
-        self._process = forks.Process(target=function, args=arguments)
+    def __init__(self, context, function, *arguments):
+        self._process = context.Process(target=function, args=arguments)
         self._process.start()
         self.pid, self.kill = self._process.pid, self._process.kill
 
@@ -129,34 +132,43 @@ class Forked:
             os.kill(self.pid, number)
 
 
-def fork_the_ranks(monkeypatch):
+def fork_the_ranks(monkeypatch, context=forks):
     """For a test of what the launcher does once its ranks run, rather than of how they start."""
-    monkeypatch.setattr(SubprocessHandler, "_popen", lambda _, *call: Forked(_rank, *call))
+    monkeypatch.setattr(SubprocessHandler, "_popen", lambda _, *call: Forked(context, _rank, *call))
 
 
 def _rank(command, variables):
     os.setsid()
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_DFL)
     become_a_users_process(variables)
     torch.set_num_threads(1)
     folder, _, first_rank, world_size = command[-4:]
     rank.main(Path(folder), os.getppid(), int(first_rank), int(world_size))
 
 
-def _launcher(variables, overrides, under_nohup):
+def launch(fault, *arguments, under_nohup=False, **variables):
+    """`modmap run exp.json`, printing to the file `output`. Under nohup, no rank is forked."""
+    return Forked(forks, _launcher, environment(fault) | variables, arguments, under_nohup)
+
+
+def _launcher(variables, arguments, under_nohup):
     become_a_users_process(variables)
     tempfile.tempdir = None  # It is read from the environment again.
     if under_nohup:
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    else:
+        fork_the_ranks(pytest.MonkeyPatch(), multiprocessing.get_context("fork"))
     with open("output", "w") as output:
         os.dup2(output.fileno(), 1)
         os.dup2(output.fileno(), 2)
-    main(["run", "exp.json", *overrides], prog_name="modmap")
+    main(["run", "exp.json", *arguments], prog_name="modmap")
 
 
 @contextmanager
-def waiting_launch(*overrides, under_nohup=False, **variables):
+def waiting_launch(*overrides, **options):
     """A launch whose rank 1 stays in step 3 until `go_on` is called."""
-    launcher = Forked(_launcher, environment("wait") | variables, overrides, under_nohup)
+    launcher = launch("wait", *overrides, **options)
     try:
         wait_until(lambda: Path("waiting").exists() or launcher.poll() is not None)
         assert launcher.poll() is None, Path("output").read_text()

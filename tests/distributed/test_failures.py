@@ -133,17 +133,14 @@ def test_ten_kills_end_in_the_bits_of_an_undisturbed_run(monkeypatch):
     launched.assert_as_if_undisturbed()
 
 
-def test_one_restart_survives_one_kill_and_fresh_applies_once(monkeypatch):
+def test_one_restart_survives_one_kill_and_fresh_applies_once():
     launched.write_experiment("fsdp")
     launched.finish("seed=1")
     options = "distributed.max_restarts=1", "output.checkpoint_every_steps=2", "input.num_workers=1"
-    for name, value in environment("kill1").items():
-        monkeypatch.setenv(name, value)
-    ended = modmap("run", "exp.json", "--fresh", *options)
-    monkeypatch.delenv("FAULT")
-    assert ended.returncode == 0, ended.stderr
-    assert "Restarting the ranks: rank 0 was killed by SIGKILL" in ended.stderr
-    assert "Resuming from step 2." in ended.stderr
+    status, output = launched.launch("kill1", "--fresh", *options).wait(180), Path("output")
+    assert status == 0, output.read_text()
+    assert "Restarting the ranks: rank 0 was killed by SIGKILL" in output.read_text()
+    assert "Resuming from step 2." in output.read_text()
     assert len(list(Path().glob("run.old*"))) == 1
     launched.assert_as_if_undisturbed()
 
