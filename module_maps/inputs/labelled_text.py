@@ -30,9 +30,9 @@ from module_maps.inputs._labelled_texts.reading import classes_of, labels_of, re
 from module_maps.inputs._other_data import scored_source
 from module_maps.inputs._tables.file import Table
 from module_maps.inputs._tables.header import Header
+from module_maps.inputs._tables.options import Name, Sheet
 from module_maps.inputs._tables.target import listed, with_targets
 from module_maps.inputs._tokens import fitted_length
-from module_maps.inputs.table import Name, Sheet
 from trainer import BaseTrainer, DataError, prediction_columns
 
 #: What `ComponentFactory.create_dataset` gives as the name of the data set.

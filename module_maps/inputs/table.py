@@ -3,7 +3,7 @@
 The target decides between classification and regression, unless `task` does. Numbers and dates
 are standardised and categories are one-hot, as fitted to the training rows. A batch is (inputs,
 labels), or (inputs, values of shape (batch, 1)) in the target's own units. Without `test_path`,
-`test_fraction` of the rows is held out, by seed and stratified.
+`test_fraction` of the rows is held out, by seed and stratified; copies stay on one side.
 
 `sep`, `decimal`, `header` and `encoding` are as in pandas; the first three are found in the file
 if left out. `ignore`, `categorical` and `numeric` are lists of columns.
@@ -11,21 +11,23 @@ if left out. `ignore`, `categorical` and `numeric` are lists of columns.
 
 import logging
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
+from pydantic import Field, PositiveInt
 from torch import Tensor
 from torch.nn import functional
 
+from module_maps._data_spec import spec_of
 from module_maps.inputs._other_data import scored_source
 from module_maps.inputs._tables.encoding import encode
 from module_maps.inputs._tables.file import read_table
 from module_maps.inputs._tables.fitting import Choices, fit_table
 from module_maps.inputs._tables.header import Header
 from module_maps.inputs._tables.numbers import NumberReader
-from module_maps.inputs._tables.rows import Layout, Rows, encoded, read_like_training, scored_rows
+from module_maps.inputs._tables.options import Decimal, Layout, Name, Names, Sheet
+from module_maps.inputs._tables.rows import Rows, encoded, read_like_training, scored_rows
 from module_maps.inputs._tables.target import Task
 from trainer import BaseTrainer, BatchTransform, SampleRandom, prediction_columns
 
@@ -33,14 +35,6 @@ _log = logging.getLogger("modmap")
 
 #: What `ComponentFactory.create_dataset` gives as the name of the data set.
 dataset_name_option = "path"
-
-#: YAML reads the name of a column such as 2024 as a number.
-Name = Annotated[str, BeforeValidator(lambda name: str(name) if type(name) is int else name)]
-Names = Annotated[
-    tuple[Name, ...], BeforeValidator(lambda given: [given] if type(given) in (str, int) else given)
-]
-Decimal = Literal[".", ","] | None
-Sheet = NonNegativeInt | str | None
 
 #: The test split that was made along with a trainer's train split, so the file is read once.
 _waiting: WeakKeyDictionary[BaseTrainer, Rows | None] = WeakKeyDictionary()
@@ -78,7 +72,12 @@ def get_input_dataset(
         return _waiting.pop(self)
     val = self.opts["input"]["val"]
     fractions = {"test": 0 if test_path else test_fraction, "val": 0 if val is True else val}
-    choices = Choices(target, task, ignore, categorical, numeric, date_format, max_categories)
+    # A stored run goes on with the split that it began with, even one that parted copies.
+    saved = spec_of(self)
+    together = "features" not in saved or "copies" in saved
+    choices = Choices(
+        target, task, ignore, categorical, numeric, date_format, max_categories, together
+    )
     table = read_table(path, expected=[target], **layout._asdict())
     fitted = fit_table(table, choices, {k: v for k, v in fractions.items() if v}, self.opts["seed"])
     spec = fitted.spec | ({"unnamed_columns": len(table.names)} if header is None else {})

@@ -26,7 +26,7 @@ from module_maps.inputs._tables.numbers import (
 Feature = dict[str, Any]
 
 IDENTIFIER = "an id or free text"
-_ID_NAME = re.compile(
+ID_NAME = re.compile(
     r"(?i:(.*[\W_])?id|index|(row|serial)[\W_]?(no|number)?|Unnamed: 0)|.*[a-z]I[dD]"
 )
 _YEAR, _WEEK, _DAY = 365.2425, 7, 1
@@ -61,7 +61,7 @@ class Fitter:
             if not looks_numeric(sample) or self._are_codes(name, sample, listed):
                 return self._categories(name)
         values = self.reader.read(name, cure)
-        if name not in self.numeric and _ID_NAME.fullmatch(name) and _is_id(values[self.rows]):
+        if name not in self.numeric and ID_NAME.fullmatch(name) and _is_id(values[self.rows]):
             raise LeftOut(IDENTIFIER)
         feature = {"name": name, "kind": "number", "unit": unit_of(column)}
         return feature | self._scaling(values), values

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from module_maps.inputs._holding_out import quantile_strata, stratified
+from module_maps.inputs._tables.copies import copied_rows, reunited
 from module_maps.inputs._tables.encoding import laid_out, width_of
 from module_maps.inputs._tables.features import (
+    ID_NAME,
     IDENTIFIER,
     Feature,
     Fitter,
@@ -42,6 +44,7 @@ class Choices:
     numeric: Sequence[str]
     date_format: str | None
     max_categories: int
+    keeps_copies_together: bool
 
 
 class Fitted(NamedTuple):
@@ -66,12 +69,18 @@ def fit_table(whole: Table, choices: Choices, fractions: dict[str, float], seed:
     targets = read_targets(reader, spec)
     strata = quantile_strata(targets) if spec["task"] == "regression" else targets.astype(np.int16)
     rows = {"train": np.arange(len(table))}
+    copies = _copies(table, name, choices) if fractions and choices.keeps_copies_together else None
     for split, fraction in fractions.items():
-        is_held = stratified(strata[rows["train"]], fraction, seed, split)
+        left = rows["train"]
+        is_held = stratified(strata[left], fraction, seed, split)
+        if copies is not None:
+            drawn, is_held = is_held, reunited(is_held, copies[left], strata[left])
+            if (is_held != drawn).any():
+                spec["copies"] = len(copies) - 1 - int(copies.max())
         if not is_held.any():
             cure = "input.test_fraction=0" if split == "test" else "input.val=null"
             raise DataError(f"{table.path} has too few rows to hold any out: set {cure}")
-        rows[split], rows["train"] = rows["train"][is_held], rows["train"][~is_held]
+        rows[split], rows["train"] = left[is_held], left[~is_held]
     if spec["task"] == "regression":
         scaling = scaling_of(targets[rows["train"]])
         # float32 would lose the differences between values that lie far from 0.
@@ -88,6 +97,8 @@ def fit_table(whole: Table, choices: Choices, fractions: dict[str, float], seed:
         if names := [each["name"] for each in features if each["kind"] == kind]:
             notes.append(f"{title}: {listed(names)}.")
     notes += [f"Left out as {why}: {listed(names)}." for why, names in left_out.items()]
+    if "copies" in spec:
+        notes.append(f"Rows that repeat another, and stay in its split: {spec['copies']:,}.")
     notes.append(f"Rows: {', '.join(f'{len(each):,} {split}' for split, each in rows.items())}.")
     return Fitted(spec, values, targets, rows, notes)
 
@@ -117,13 +128,27 @@ def _describe_target(
     return spec, [note, f"Classes: {listed(classes)}."]
 
 
+def _ignored(table: Table, choices: Choices) -> set[str]:
+    return {each for name in choices.ignore for each in table.matches(name) or [table.find(name)]}
+
+
+def _copies(table: Table, target: str, choices: Choices) -> np.ndarray | None:
+    """Without the ids, since a copy often has one of its own."""
+    ignored = _ignored(table, choices)
+    return copied_rows(
+        [
+            column
+            for name, column in zip(table.names, table.columns, strict=True)
+            if name == target or not (name in ignored or ID_NAME.fullmatch(name))
+        ]
+    )
+
+
 def _fit_features(
     reader: NumberReader, target: str, rows: np.ndarray, choices: Choices
 ) -> tuple[list[Feature], list[np.ndarray], dict[str, list[str]]]:
     table = reader.table
-    ignored = {
-        each for name in choices.ignore for each in table.matches(name) or [table.find(name)]
-    }
+    ignored = _ignored(table, choices)
     categorical, numeric = (
         {*map(table.find, names)} for names in (choices.categorical, choices.numeric)
     )

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,23 +14,13 @@ from torch.utils.data import TensorDataset
 
 from module_maps.inputs._tables.encoding import encode, read_feature
 from module_maps.inputs._tables.file import Table
-from module_maps.inputs._tables.header import Header
 from module_maps.inputs._tables.later_files import read_later_table
 from module_maps.inputs._tables.numbers import NumberReader
+from module_maps.inputs._tables.options import Layout
 from module_maps.inputs._tables.target import read_targets, with_targets
 from trainer import DataError
 
 _log = logging.getLogger("modmap")
-
-
-class Layout(NamedTuple):
-    """The options that say how a file was saved."""
-
-    sep: str | None
-    decimal: str | None
-    header: Header
-    encoding: str | None
-    sheet: str | int | None
 
 
 class Rows(TensorDataset):
