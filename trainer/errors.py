@@ -3,6 +3,9 @@
 import difflib
 from collections.abc import Iterable
 
+#: A data file that is given as opts has a problem for each of its keys.
+_MOST_SHOWN = 50
+
 
 class ModmapError(Exception):
     """A failure whose cause is known and named in the message."""
@@ -22,7 +25,10 @@ class OptsError(ModmapError, ValueError):
     def __str__(self) -> str:
         if len(self.problems) == 1:
             return self.problems[0]
-        listed = "".join("\n- " + problem.replace("\n", "\n  ") for problem in self.problems)
+        shown = self.problems[:_MOST_SHOWN]
+        listed = "".join("\n- " + problem.replace("\n", "\n  ") for problem in shown)
+        if len(shown) < len(self.problems):
+            listed += f"\n- and {len(self.problems) - len(shown):,} more"
         return f"{len(self.problems)} problems:{listed}"
 
 

@@ -165,6 +165,40 @@ def test_an_optimizer_factory_whose_first_parameter_is_model_gets_the_model(file
     assert [p.shape for p in optimizer.param_groups[0]["params"]] == [(1, 3), (1,)]
 
 
+@pytest.mark.parametrize(("overrides", "size"), [((), 3), (["input.val=0.5"], 4)])
+def test_a_val_split_that_is_written_out_is_scored_under_the_meters_names(overrides, size):
+    class Size:
+        total = 0
+
+        def update(self, outputs):
+            self.total += len(outputs["target"])
+
+        def merge(self, other):
+            self.total += other.total
+
+        def compute(self):
+            return self.total
+
+    def zeros(count: int):
+        return torch.utils.data.TensorDataset(torch.zeros(count, 1), torch.zeros(count, 1))
+
+    names = {"MeanIoU": "mean_iou", "mAP": "map", "RecallAtK": "recall_at_k", "F1Score": "f1_score"}
+    registerModuleMap({"zeros": zeros, **dict.fromkeys(names, Size)})
+    splits = {"train": {"count": 8}, "val": {"count": 3}}
+    opts = tiny(
+        input={"input_name_py": {"name": "zeros", "splits": splits}},
+        model={
+            "model_name_py": {"name": "torch.nn:Linear", "in_features": 1, "out_features": 1},
+            "forward_pass_py": {"name": "supervised", "loss": "torch.nn:L1Loss"},
+        },
+        output={"meters": list(names)},
+    )
+    metrics = get_trainer(opts, overrides).run()["metrics"]
+    assert [metrics[f"val_{logged}"] for logged in names.values()] == [size] * len(names)
+    with pytest.raises(OptsError, match="Did you mean 'val_mean_iou'"):
+        get_trainer(opts, ["output.best={metric: val_miou, mode: max}"]).run()
+
+
 def test_class_weights_are_written_as_a_list():
     loss = {"name": "torch.nn:CrossEntropyLoss", "weight": [1] * 9 + [9]}
     opts = tiny(model={"forward_pass_py": {"name": "supervised", "loss": loss}})

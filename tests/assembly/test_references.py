@@ -41,6 +41,12 @@ def test_every_form_of_reference_finds_the_stage_also_from_the_saved_opts(name):
     assert received(write_json("runs/a/opts.json", resolved(file))) == expected
 
 
+def test_a_project_may_lie_in_a_folder_that_is_named_like_a_python_file():
+    write("chat.py/net.py", STAGE)
+    saved = write_json("opts.json", resolved(tiny(), "model=chat.py/net.py", "model.width=2"))
+    assert received(saved) == (2, 1)
+
+
 def test_precedence_is_default_preset_parent_file_command_line():
     write("net.py", "def init_model(self, *, a=0, b=0, c=0, d=0, e=0): return a, b, c, d, e")
     write("presets/net/big.json", '{"b": 1, "c": 1, "d": 1, "e": 1}')
@@ -88,6 +94,8 @@ def test_a_map_can_add_a_preset_to_a_built_in():
         ("optimizer=torch.optim:RMSProp", "Did you mean 'RMSprop'"),
         ("model=no_such_package.net", "no module 'no_such_package'"),
         ("model=missing.py", "no such file"),
+        pytest.param(f"model={'a' * 300}.py", "no such file", id="long file"),
+        pytest.param(f"model={'a' * 300}:Net", "no module", id="long module"),
         ("model=:Net", "not an import path"),
         ("model=math:pi", "must define init_model(self)"),
         ("module_maps=[math:pi]", "is neither"),

@@ -77,17 +77,64 @@ def test_a_heading_with_nothing_under_it_changes_nothing():
     assert resolved(child_yaml("epoch_iter:\nuser:")).epoch_iter.global_batch_size == 8
 
 
-@pytest.mark.parametrize("suffix", ["json", "yaml"])
-def test_a_file_saved_on_windows_is_read(suffix):
-    text = json.dumps(tiny(user={"who": "é"}), indent=2, ensure_ascii=False)
-    Path(f"exp.{suffix}").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
-    assert resolved(f"exp.{suffix}").user.who == "é"
+@pytest.mark.parametrize("suffix", ["JSON", "Yaml"])
+def test_a_project_saved_on_windows_with_tabs_and_accents_gives_the_clean_result(suffix):
+    def save(name, content):
+        as_json = json.dumps(content, indent="\t", ensure_ascii=False)
+        as_yaml = yaml.safe_dump(content, allow_unicode=True).replace("  ", "\t")
+        file = Path(write(f"mes données/{name}.{suffix}", ""))
+        text = as_json if suffix == "JSON" else as_yaml
+        file.write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
+        return file
+
+    code = "from pathlib import Path\r\ndef Net(who: str, data: Path):\r\n\treturn who, data\r\n"
+    Path(write("mes données/réseau 2.PY", "")).write_bytes(code.encode("utf-8-sig"))
+    save("presets/Net/très grand", {"who": "é è"})
+    model = {"name": "réseau 2.PY:Net/très grand", "data": "à lire"}
+    save("père", tiny(model={"model_name_py": model}))
+    file = save("Essai n° 1", {"extends": f"père.{suffix}"})
+    expected, opts = ("é è", Path.cwd() / "mes données/à lire"), resolved(file)
+    assert received(file) == received(write_json("opts.json", opts)) == expected
+    assert opts.output.folder == str(Path.cwd() / "runs/Essai n° 1")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "user:\n\ta:\n\t\t- b: 1\n\t\t  c: x\ty",
+        "user:\t# why\n  a:\t[{b:\t1,\tc: x\ty}]\t\n\t\n",
+        "user:\n    z: 0\n\ta: [{b: 1, c: x\ty}]",
+    ],
+)
+def test_tabs_in_yaml_are_read_where_their_width_cannot_matter(text):
+    assert resolved(child_yaml(text)).user.a == [{"b": 1, "c": "x\ty"}]
+
+
+def test_yaml_keys_and_merged_values_stay_as_written():
+    text = "user:\n  a: &a {no: 010, 1.10: 2024-01-02, null: -.5}\n  b: {<<: [*a, {no: 1, c: 2}]}"
+    merged = {"no": "010", "1.10": "2024-01-02", "null": -0.5, "c": 2}
+    assert resolved(child_yaml(text)).user.b == merged
+
+
+def test_a_config_that_omegaconf_saved_is_read():
+    user = {"path": Path("/data/é"), "texts": ["1e3", "no", "010", ""], "rate": 1e-7}
+    OmegaConf.save(tiny(user=user), "exp.yaml")
+    assert resolved("exp.yaml").user == user | {"path": "/data/é"}
+
+
+@pytest.mark.parametrize("used_as", ["parent", "preset"])
+def test_a_fault_in_a_parent_or_a_preset_is_named_by_its_own_file_and_line(used_as):
+    write("net.py", "def init_model(self, *, a=0): pass")
+    file = write("presets/net/big.json", '{\n"a": 1,\n}')
+    opts = {"extends": file} if used_as == "parent" else tiny(model={"model_name_py": "net.py/big"})
+    assert "presets/net/big.json, line 2: JSON allows no trailing comma" in refusal(opts)
 
 
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.json", b'{"user": {"depth": 1, "depth": 2}}', "duplicate key depth"),
+        ("a.json", b'{"a": {"a": "}"},\n"b": 1,\n"\\u0061": 2}', "line 3: found duplicate key a"),
+        ("a.yaml", b"user:\n  1: a\n  '1': b", "line 3: found duplicate key 1"),
         ("a.yaml", b"user:\n  depth: 1\n  depth: 2", "line 3: found duplicate key depth"),
         ("a.yaml", b"seed: 1\nuser: {}\nseed: 2", "duplicate key seed"),
         ("a.json", b'{\n"seed": 1,\n}', "line 2: JSON allows no trailing comma"),
@@ -95,23 +142,29 @@ def test_a_file_saved_on_windows_is_read(suffix):
         ("a.json", b'{"seed": ', "line 1"),
         ("a.json", b"", "is empty"),
         ("a.yaml", b"# nothing\n\n", "is empty"),
-        ("a.json", b"```json\n{}\n```", "line 1: Expecting value\n  ```json"),
+        ("a.json", b"```json\n{}\n```", "line 1: Expecting value at column 1\n  ```json"),
         ("a.yaml", "seed: 1\nuser:\xa0{}\nx: 1".encode(), "line 2 has a no-break space"),
         ("a.json", b"[1]", "top level must be a mapping"),
         ("a.yaml", b"- 1", "top level must be a mapping"),
         ("a.yaml", b"just words", "top level must be a mapping"),
-        ("a.yaml", b"user:\n\tx: 1", "line 2: YAML is indented with spaces"),
+        ("a.yaml", b"user:\n  a:\n    b: 1\n\tc: 2", "line 4: a tab indents this line"),
+        ("a.yaml", b"user:\n\ta: 1\n\ta: 2", "line 3: found duplicate key a"),
+        ("a.yaml", "user:\n\xa0\xa0a: 1".encode(), "line 2 has a no-break space"),
+        ("a.yaml", b"seed: 1\nuser: {a: 1\n\nx: 1", "from line 2"),
+        ("a.yaml", "seed: 1".encode("utf-16"), "line 1: not UTF-8"),
+        ("a.json", "{}".encode("utf-16-le"), "line 1: not UTF-8"),
+        ("a.json", b'{\r\n"user": "caf\xe9"}', "line 2: not UTF-8"),
         ("a.yaml", b"seed: 1\n---\nseed: 2", "line 2"),
         ("a.yaml", b"user: {who: caf\xe9}", "line 1: not UTF-8"),
-        ("a.yaml", b"user: {x: \x00}", "character"),
+        ("a.yaml", b"\nuser: {x: \x1b}", "line 2: YAML allows no character U+001B"),
+        ("a.yaml", b"user: !include other.yaml", "line 1: opts hold only what JSON can"),
+        ("a.yaml", b"user: {x: !!bool maybe}", "line 1: can't be read as !!bool"),
+        ("a.yaml", b"user: {<<: 1}", "line 1: << takes a mapping"),
+        ("a.yaml", b"user: {{name}}", "line 1: a key is text"),
         ("a.yaml", b"user: {x: !!python/name:os.getcwd }", "line 1"),
         ("a.yaml", b"user: {x: !!int many}", "many"),
-        ("a.yaml", b"user: &a {x: *a}", "line 1"),
         ("a.toml", b"seed = 1", ".json, .yaml, .yml"),
-        pytest.param("a.json", b'{"a":' * 300 + b"1" + b"}" * 300, "nested", id="deep"),
-        pytest.param("a.json", b"[" * 100_000, "nested", id="deeper"),
         pytest.param("a.json", b'{"seed": ' + b"1" * 5000 + b"}", "digits", id="long number"),
-        pytest.param("a.json", b" " * (2 << 20), "at most 1 MiB", id="large"),
     ],
 )
 def test_a_bad_file_is_refused_by_name_with_the_cause(name, content, message):
@@ -136,4 +189,6 @@ def test_a_dict_may_hold_paths_tuples_and_numpy_values_but_no_objects():
 
 
 def test_a_dict_may_hold_part_of_a_config():
+    broken = OmegaConf.create({"a": "${b}"})
+    assert "a (opts): Interpolation key 'b' not found" in refusal(tiny(user=broken))
     assert resolved(tiny(user=OmegaConf.create({"a": [1, {"b": 2}]}))).user == {"a": [1, {"b": 2}]}

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import pytest
+from omegaconf import OmegaConf
 
 from tests.opts.examples import probe, received, refusal, resolved, tiny, write_json
 from trainer import get_trainer
@@ -52,6 +53,33 @@ def test_a_path_starts_where_its_first_part_was_written():
     assert received(write_json("near/child.json", child)) == expected
 
 
+def test_a_mapping_that_is_copied_keeps_each_paths_own_starting_folder():
+    def init_model(self, *, files: dict[str, Path]):
+        return files
+
+    write_json("far/parent.json", probe(init_model) | {"user": {"files": {"a": "a"}}})
+    child = {"extends": "../far/parent.json", "user": {"files": {"b": "b"}}}
+    found = received(write_json("near/child.json", child), "model.files=${user.files}")
+    assert found == {"a": Path.cwd() / "far/a", "b": Path.cwd() / "near/b"}
+
+
+def test_every_form_gives_what_omegaconf_itself_gives(monkeypatch):
+    monkeypatch.setenv("SIZES", "[1, 2]")
+    forms = [
+        *("${..n}", "${...user.n}", "${user.list[1].k}", "${user.list.0}", "${user[n]}"),
+        *("${user.${user.which}}", "${ user.n }", "${user.n} ", "${user.n}${user.n}"),
+        *("${user.same}", "${user.same.1.k}", "${user.empty}", "${user.none}", "x${user.none}"),
+        *("${oc.select:user.list}", "${oc.select:user.absent,4}", "${oc.select:..n,4}"),
+        *("${oc.dict.keys:user.list.1}", "${oc.dict.values:user.list.1}"),
+        *("${oc.decode:${oc.env:SIZES}}", "${oc.env:NO_SUCH_VARIABLE,${user.shell}}"),
+        *(r"\\${user.n}", r"a\b${user.shell}", "${user.é-1}"),
+    ]
+    user = {"forms": forms, "n": 3, "which": "n", "same": "${.list}", "empty": [], "none": None}
+    user |= {"list": [0.5, {"k": "${user.n}"}], "shell": r"\${HOME}", "é-1": True}
+    expected = OmegaConf.to_container(OmegaConf.create({"user": user}), resolve=True)["user"]
+    assert repr(resolved(tiny(user=user)).user) == repr(expected)
+
+
 def test_escaped_text_survives_the_run_folder():
     trainer = get_trainer(tiny(user={"shell": r"\${HOME}", "copy": "${user.shell}"}))
     trainer.run()
@@ -63,7 +91,10 @@ def test_escaped_text_survives_the_run_folder():
     ("user", "message"),
     [
         ({"a": "${user.missing}"}, "'user.missing' not found"),
-        ({"a": "${user.b}", "b": "${user.a}"}, "Recursive"),
+        ({"a": "${user.b}", "b": "${user.a}"}, "user.a -> user.b -> user.a"),
+        ({"a": "${....b}"}, "'....b' not found"),
+        ({"a": "${seed.x}"}, "'seed.x' not found"),
+        ({"a": "${no_such:1}"}, "no_such"),
         ({"a": "${oc.env:NO_SUCH_VARIABLE}"}, "NO_SUCH_VARIABLE"),
         ({"a": "${unclosed"}, "${unclosed"),
         ({"a": "???"}, "needs a value"),

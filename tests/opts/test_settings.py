@@ -80,7 +80,7 @@ def test_all_the_problems_come_at_once():
         ("runtime.speed.channel_last=true", "Did you mean 'channels_last'"),
         ("distributed.strategy=zero", "'fsdp'"),
         ("model.init_from=", "should be a path"),
-        ("output.folder=", "at least 1"),
+        ("output.folder=", "should not be empty"),
         ("output.best.metrik=x", "Did you mean 'metric'"),
         ("output.best.metric=val_loss", "no val split"),
         ("output.best.metric=test_accuracy", "needs a mode"),

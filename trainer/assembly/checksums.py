@@ -5,7 +5,6 @@ import inspect
 import site
 import sysconfig
 from pathlib import Path
-from types import CodeType
 from typing import Any
 
 from trainer.assembly.built_in import PACKAGE
@@ -13,6 +12,7 @@ from trainer.assembly.lookup import defining_file
 from trainer.assembly.maps import members
 from trainer.assembly.resolve import Resolution
 from trainer.assembly.siblings import with_siblings
+from trainer.engine.code_names import names_in
 
 _INSTALLED = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
 
@@ -22,7 +22,7 @@ def source_checksums(resolution: Resolution) -> dict[str, str]:
     sources = {"the base class": _sources(resolution.base, set())}
     for found in resolution.found:
         file = defining_file(found.value)
-        if file is not None and not _is_users(file, found.value):
+        if file is not None and not is_users(file, found.value):
             continue
         if file is not None and inspect.ismodule(found.value):
             files.add(file)
@@ -34,7 +34,7 @@ def source_checksums(resolution: Resolution) -> dict[str, str]:
     return {name: hashlib.sha256(source).hexdigest() for name, source in sources.items()}
 
 
-def _is_users(file: Path, value: Any) -> bool:
+def is_users(file: Path, value: Any) -> bool:
     module = value.__name__ if inspect.ismodule(value) else value.__module__
     is_installed = any(file.is_relative_to(folder) for folder in _INSTALLED)
     return not is_installed and not (module or "").startswith((f"{PACKAGE}.", "trainer."))
@@ -47,7 +47,7 @@ def _sources(value: Any, seen: set[int]) -> bytes:
         return b""
     seen.add(id(value))
     if inspect.isfunction(value):
-        named = [value.__globals__.get(name) for name in _names_in(value.__code__)]
+        named = [value.__globals__.get(name) for name in names_in(value.__code__)]
         return _source(value) + b"".join(_sources(each, seen) for each in named if _is_own(each))
     if inspect.isclass(value):
         parts = [*vars(value).values(), *value.__bases__] if _is_own(value) else []
@@ -63,12 +63,7 @@ def _is_own(value: Any) -> bool:
     file = defining_file(value)
     if file is None:  # In a notebook, or else compiled.
         return inspect.isfunction(value) or value.__module__ == "__main__"
-    return _is_users(file, value)
-
-
-def _names_in(code: CodeType) -> list[str]:
-    inner = (name for each in code.co_consts if inspect.iscode(each) for name in _names_in(each))
-    return [*code.co_names, *inner]
+    return is_users(file, value)
 
 
 def _source(function: Any) -> bytes:

@@ -108,7 +108,11 @@ def _experiment(resolution: Resolution) -> Experiment:
                 + "\n".join(f"  {line}" for line in changed)
             )
 
-    forward = resolution.stages.get("forward")
+    couples = []
+    if forward := resolution.stages.get("forward"):
+        losses = [each.component() for each in forward.nested.values() if each]
+        couples = [forward.blueprint.traits.get("whole_batch")]
+        couples += [loss.declared("whole_batch") for loss in losses]
     return Experiment(
         opts=opts,
         defaults=defaults_in(resolution.tree),
@@ -116,7 +120,7 @@ def _experiment(resolution: Resolution) -> Experiment:
         components={
             kind: [s.component() for s in slots] for kind, slots in resolution.lists.items()
         },
-        whole_batch=bool(forward and forward.blueprint.traits.get("whole_batch")),
+        whole_batch=any(couples),
         source_checksums=source_checksums(resolution),
         activate_imports=resolution.finder.imports.activate,
         check_same=check_same,

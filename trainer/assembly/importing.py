@@ -4,6 +4,7 @@ import hashlib
 import importlib
 import importlib.util
 import inspect
+import os
 import sys
 import sysconfig
 import traceback
@@ -74,10 +75,10 @@ class ImportScope:
 
     def import_file(self, file: Path) -> ModuleType:
         if file not in self._files:
-            if not file.is_file():
+            if not os.path.isfile(file):
                 raise OptsError(f"no such file: {file}")
             root = file.parent
-            while (root / "__init__.py").is_file():
+            while root != root.parent and (root / "__init__.py").is_file():
                 root = root.parent
             self.add_folder(root)
             with _showing_traceback(file.name), self._noting_decorated():
@@ -116,8 +117,8 @@ class ImportScope:
                 assert imported is not None
                 return imported
         top = name.partition(".")[0]
-        if not top.isidentifier() or not is_found_in(top, root):
-            # Its own name is taken, as trainer.py's is. A sibling still imports by its name.
+        if file.suffix != ".py" or not top.isidentifier() or not is_found_in(top, root):
+            # Python can't import it by name, or the name is taken, as trainer.py's is.
             self.add_folder(file.parent)
             name = f"_modmap_{hashlib.sha256(bytes(file)).hexdigest()[:12]}"
         elif root != file.parent:

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from os.path import isdir, isfile
 from pathlib import Path
 from typing import Any
 
@@ -90,7 +91,7 @@ class Finder:
             module = self.imports.import_file(Path(reference.target))
             return Found(reference, _attribute(module, reference))
         top = source.folder.absolute() / reference.target.partition(".")[0]
-        is_beside_opts = top.name.isidentifier() and (top.is_dir() or Path(f"{top}.py").is_file())
+        is_beside_opts = top.name.isidentifier() and (isdir(top) or isfile(f"{top}.py"))
         if is_beside_opts:
             self.imports.add_folder(top.parent)
         value = _attribute(self.imports.import_path(reference.target), reference)

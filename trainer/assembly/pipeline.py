@@ -16,12 +16,13 @@ from trainer.assembly.lookup import Finder, Found
 from trainer.errors import OptsError, suggest
 from trainer.opts.component import Component, ReferenceOption
 from trainer.opts.interpolate import interpolate
+from trainer.opts.limits import MAX_COMPONENTS, MAX_DEPTH, LimitError
 from trainer.opts.merge import merge_items
 from trainer.opts.reference import long_form
 from trainer.opts.settings import SECTIONS, STAGE_PATHS, section_keys
 from trainer.opts.signature import REQUIRED, Option
 from trainer.opts.tree import DEFAULT, KeyPath, Node, where
-from trainer.opts.validate import default_node, validate
+from trainer.opts.validate import fill_defaults, validate
 
 
 @dataclass
@@ -32,6 +33,7 @@ class Slot:
     name: Node
     found: Found
     blueprint: Blueprint
+    options: dict[str, Option]
     given: dict[str, Node] = field(default_factory=dict)
     nested: dict[str, "Slot | None"] = field(default_factory=dict)
     #: Each part's keyword arguments, once bound.
@@ -54,11 +56,14 @@ class Pipeline:
         self.finder = finder or Finder()
         self.problems: list[str] = []
         self.found: list[Found] = []
+        self._components = 0
 
     @contextmanager
     def gathering(self, place: str = "") -> Iterator[None]:
         try:
             yield
+        except LimitError:
+            raise
         except OptsError as error:
             self.problems += [f"{place}{problem}" for problem in error.problems]
 
@@ -70,28 +75,32 @@ class Pipeline:
         self, kind: Kind, node: Node, path: KeyPath, base: type, default: str | None = None
     ) -> Slot | None:
         """Spell out the component at `node`. None if there is none, or if it has a problem."""
+        name = found = slot = None
         with self.gathering():
             name = self._name(kind, node, path, default)
-            if name is None:
-                return None
-            with self.gathering(f"{where(path, name.source)}: "):
-                found = self.finder.find(name.value, name.source, kind)
-                self.found.append(found)
-                name.value = str(found.reference)
-                with self.gathering(
-                    f"{where(path, name.source)}: {found.reference.short_name!r}: "
-                ):
-                    slot = Slot(path, name, found, read_blueprint(found, kind, base))
-                    slot.blueprint.options()
-                    with self.gathering(f"{where(path, name.source)}: "):
-                        self._apply_preset(slot, node)
-                        self._fill_options(slot, node, base)
-                        return slot
+        if name is None:
+            return None
+        self._count_component(name, path)
+        place = f"{where(path, name.source)}: "
+        with self.gathering(place):
+            found = self.finder.find(name.value, name.source, kind)
+        if found is None:
+            return None
+        self.found.append(found)
+        name.value = str(found.reference)
+        with self.gathering(f"{place}{found.reference.short_name!r}: "):
+            blueprint = read_blueprint(found, kind, base)
+            slot = Slot(path, name, found, blueprint, blueprint.options())
+        if slot is not None:
+            with self.gathering(place):
+                self._apply_preset(slot, node)
+                self._fill_options(slot, node, base)
+                return slot
         return None
 
     def bind(self, slot: Slot) -> None:
         """Validate the options of an expanded slot, and share them out among its parts."""
-        options, problems_before = slot.blueprint.options(), len(self.problems)
+        options, problems_before = slot.options, len(self.problems)
         values = {name: option.default for name, option in options.items()}
         rest = {}
         for name, inner in slot.nested.items():
@@ -115,12 +124,14 @@ class Pipeline:
                 except ValueError as error:  # From a config class's own checks.
                     raise OptsError(str(error)) from None
 
-    def fill_defaults(self, options: dict[str, Option], given: dict[str, Node]) -> None:
-        """Put `given` in the order of `options`, with their defaults where it has nothing."""
-        for name, option in options.items():
-            node = given.pop(name, None) or default_node(option)
-            if node is not None:
-                given[name] = node
+    def _count_component(self, name: Node, path: KeyPath) -> None:
+        """A preset or a default may name further components, and so on without end."""
+        self._components += 1
+        place = f"{where(path[:4], name.source)}: {name.value!r}"
+        if len(path) >= MAX_DEPTH:
+            raise LimitError(f"{place} leads to itself, or to components nested {MAX_DEPTH} deep")
+        if self._components > MAX_COMPONENTS:
+            raise LimitError(f"{place}: opts name at most {MAX_COMPONENTS} components")
 
     def _name(self, kind: Kind, node: Node, path: KeyPath, default: str | None) -> Node | None:
         if not node.is_mapping:
@@ -158,7 +169,7 @@ class Pipeline:
             node.value = merge_items(preset, node, slot.path).value
 
     def _fill_options(self, slot: Slot, node: Node, base: type) -> None:
-        options, given = slot.blueprint.options(), slot.given
+        options, given = slot.options, slot.given
         given.update((key, item) for key, item in node.children() if key != "name")
         if "args" in given and given["args"].is_mapping:
             given.update(given.pop("args").value)
@@ -172,7 +183,7 @@ class Pipeline:
         }
         for name, wanted in references.items():
             given.setdefault(name, Node(wanted.default, DEFAULT))
-        self.fill_defaults(options, given)
+        fill_defaults(options, given)
         reserved = {name: given[name] for name in ("name", "args") if name in given}
         node.value = {"name": slot.name} | {k: v for k, v in given.items() if k not in reserved}
         if reserved:
@@ -191,7 +202,7 @@ class Pipeline:
             )
 
     def _unknown_option(self, slot: Slot, name: str, node: Node) -> str:
-        hint = suggest(name, slot.blueprint.options(), "Options")
+        hint = suggest(name, slot.options, "Options")
         section = str(slot.path[0])
         if STAGE_PATHS.get(section) == slot.path and section in SECTIONS:
             # `output.foldr` lands here, since a short name takes whatever its section doesn't.

@@ -16,7 +16,7 @@ def find_presets(name: str, folders: Iterable[Path]) -> dict[str, Path]:
     for folder in folders:
         home = folder / "presets" / name
         for file in sorted(home.rglob("*"), key=lambda file: (len(file.stem), file)):
-            if file.suffix.lower() in SUFFIXES:
+            if file.suffix.lower() in SUFFIXES and not file.name.startswith("."):
                 presets.setdefault(os.path.splitext(file.relative_to(home).as_posix())[0], file)
     return presets
 

@@ -13,6 +13,7 @@ from trainer.assembly.rules import broken_rules, unwatchable_metrics
 from trainer.base import BaseTrainer
 from trainer.errors import OptsError, suggest
 from trainer.opts.interpolate import interpolate
+from trainer.opts.limits import Tally
 from trainer.opts.settings import (
     LIST_PATHS,
     SECTIONS,
@@ -23,9 +24,10 @@ from trainer.opts.settings import (
 )
 from trainer.opts.signature import Option, read_signature
 from trainer.opts.tree import DEFAULT, KeyPath, Node, Source, where
-from trainer.opts.validate import validate
+from trainer.opts.validate import fill_defaults, validate
 
 _DEFAULT_OUTPUT = "report"
+_SECTION_OPTIONS = {name: read_signature(record).options for name, record in SECTIONS.items()}
 _TOP_OPTIONS = {
     "module_maps": Option("module_maps", list[str], []),
     "import_paths": Option("import_paths", list[Path], []),
@@ -53,15 +55,18 @@ def resolve(tree: Node, base: type = BaseTrainer, must_train: bool = True) -> Re
     """Rewrite `tree` into the fully resolved opts, or raise every problem that it has."""
     pipeline = Pipeline(tree)
     _fill_sections(pipeline)
-    base = _prepare_imports(pipeline, base)
+    _load_maps(pipeline)
+    base = _class_to_assemble_on(pipeline, base)
     stages = _expand_stages(pipeline, base)
     lists = _expand_lists(pipeline, base, stages)
     try:
         interpolate(tree, tree, ())
     except OptsError as error:  # Validating a value that didn't resolve would only repeat this.
         raise OptsError(*dict.fromkeys([*pipeline.problems, *error.problems])) from None
+    tree.measure(Tally())  # With its presets and defaults, as the run folder will hold it.
     for slot in (*stages.values(), *(slot for slots in lists.values() for slot in slots)):
         pipeline.bind(slot)
+    _use_given_val_split(tree)
     settings = _validate_settings(pipeline)
     if must_train:
         pipeline.problems += broken_rules(tree, base, stages, settings)
@@ -82,7 +87,8 @@ def find_trainer(tree: Node) -> Found | None:
         return None
     pipeline = Pipeline(tree)
     own = {key: _TOP_OPTIONS[key] for key in ("import_paths", "module_maps")}
-    pipeline.fill_defaults(own, pipeline.root.value)
+    fill_defaults(own, pipeline.root.value)
+    _load_maps(pipeline)
     found = _find_trainer(pipeline)
     pipeline.raise_problems()
     return found
@@ -92,7 +98,8 @@ def resolve_override(tree: Node, base: type) -> Slot | None:
     """The override stage alone; the other stages may be missing from `tree`."""
     pipeline = Pipeline(tree)
     _fill_sections(pipeline)
-    _prepare_imports(pipeline, base)
+    _load_maps(pipeline)
+    _class_to_assemble_on(pipeline, base)
     path = STAGE_PATHS["override"]
     node = _node_at(tree, path)
     slot = pipeline.expand(KINDS["override"], node, path, base)
@@ -106,7 +113,7 @@ def resolve_override(tree: Node, base: type) -> Slot | None:
 def _fill_sections(pipeline: Pipeline) -> None:
     top = pipeline.root.value
     _drop_unknown_keys(pipeline, top, (), [*_TOP_OPTIONS, "extends"])
-    for name, record in SECTIONS.items():
+    for name, options in _SECTION_OPTIONS.items():
         section = top.setdefault(name, Node({}, DEFAULT))
         with pipeline.gathering():
             if not section.is_mapping:
@@ -116,10 +123,10 @@ def _fill_sections(pipeline: Pipeline) -> None:
             raise OptsError(*pipeline.problems, f"{where((name,), section.source)}: {problem}")
         _drop_unknown_keys(pipeline, section.value, (name,), section_keys(name))
         for key in section_keys(name):
-            if key not in record.__annotations__:
+            if key not in options:
                 section.value[key] = section.value.pop(key, Node(None, DEFAULT))
-        pipeline.fill_defaults(read_signature(record).options, section.value)
-    pipeline.fill_defaults(_TOP_OPTIONS, top)
+        fill_defaults(options, section.value)
+    fill_defaults(_TOP_OPTIONS, top)
 
 
 def _drop_unknown_keys(
@@ -132,8 +139,7 @@ def _drop_unknown_keys(
         pipeline.problems.append(f"{place}: unknown key. {hint}")
 
 
-def _prepare_imports(pipeline: Pipeline, base: type) -> type:
-    """Load the opts' own maps, and give the class to assemble on."""
+def _class_to_assemble_on(pipeline: Pipeline, base: type) -> type:
     found = _find_trainer(pipeline)
     if found is None:
         return base
@@ -145,7 +151,7 @@ def _prepare_imports(pipeline: Pipeline, base: type) -> type:
     return base
 
 
-def _find_trainer(pipeline: Pipeline) -> Found | None:
+def _load_maps(pipeline: Pipeline) -> None:
     top, finder = pipeline.root.value, pipeline.finder
     for key in ("import_paths", "module_maps"):
         if top[key].is_none:
@@ -160,12 +166,15 @@ def _find_trainer(pipeline: Pipeline) -> Found | None:
             with pipeline.gathering(f"{where(('module_maps',), node.source)}: "):
                 pipeline.found.append(finder.add_map(node.value, node.source))
                 node.value = str(pipeline.found[-1].reference)
-    node = top[TRAINER_KEY]
+
+
+def _find_trainer(pipeline: Pipeline) -> Found | None:
+    node = pipeline.root.value[TRAINER_KEY]
     with pipeline.gathering():
         if _top_value(pipeline, TRAINER_KEY) == "base":
             return None
         with pipeline.gathering(f"{where((TRAINER_KEY,), node.source)}: "):
-            found = finder.find(node.value, node.source, KINDS["trainer"])
+            found = pipeline.finder.find(node.value, node.source, KINDS["trainer"])
             pipeline.found.append(found)
             node.value = str(found.reference)
             return found
@@ -215,24 +224,33 @@ def _folder_of(slot: Slot) -> Path:
     return Path(getattr(slot.found.value, "__file__", None) or ".").parent
 
 
+def _use_given_val_split(tree: Node) -> None:
+    """Whoever writes out a val split means it to be used, unless `input.val` says otherwise."""
+    given = tree.find((*STAGE_PATHS["input"], "splits", "val"))
+    val = _node_at(tree, ("input", "val"))
+    if given is not None and given.is_mapping and val.source is DEFAULT:
+        val.value, val.source = True, given.source
+
+
 def _validate_settings(pipeline: Pipeline) -> Settings | None:
     problems_before = len(pipeline.problems)
 
-    def validated(record: type, node: Node, path: KeyPath) -> Any:
+    def validated(options: dict[str, Option], path: KeyPath) -> dict[str, Any]:
         values = {}
-        for name, option in read_signature(record).options.items():
+        for name, option in options.items():
             with pipeline.gathering():
-                if not path and name in SECTIONS:
-                    values[name] = validated(SECTIONS[name], node.value[name], (name,))
-                else:
-                    values[name] = validate(option, node.value[name], (*path, name))
-        return record(**values) if len(pipeline.problems) == problems_before else None
+                at = (*path, name)
+                values[name] = validate(option, _node_at(pipeline.root, at), at)
+        return values
 
     folder = _node_at(pipeline.root, ("output", "folder"))
     if folder.text or (isinstance(folder.value, str | int | float) and not folder.is_none):
         folder.value = str(DEFAULT.locate(folder.text or str(folder.value)))
-    settings: Settings | None = validated(Settings, pipeline.root, ())
-    return settings
+    top = validated({k: _TOP_OPTIONS[k] for k in Settings.__annotations__ if k not in SECTIONS}, ())
+    sections = {name: validated(options, (name,)) for name, options in _SECTION_OPTIONS.items()}
+    if len(pipeline.problems) > problems_before:
+        return None
+    return Settings(**top, **{name: SECTIONS[name](**values) for name, values in sections.items()})
 
 
 def _node_at(tree: Node, path: KeyPath) -> Node:

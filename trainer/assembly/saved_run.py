@@ -24,7 +24,7 @@ from trainer.opts.load import load_opts
 from trainer.opts.moving import found_again
 from trainer.opts.settings import STAGE_PATHS
 from trainer.store.changes import changed_sources
-from trainer.store.record import RECORD, read_record, read_result
+from trainer.store.record import RECORD, Record, read_record, read_result
 
 _log = logging.getLogger("modmap")
 
@@ -56,17 +56,16 @@ def load_run(
     return SavedRun(path, model, trainer.opts, trainer.data_spec, read_result(path))
 
 
-def run_folder(folder: Folder) -> Path:
+def _run_folder(folder: Folder) -> Path:
     path = Path(os.path.abspath(os.path.expanduser(folder)))
     if not (path / RECORD).is_file():
         raise RunFolderError(f"{path} is not a run folder: it has no {RECORD}")
     return path
 
 
-def saved_opts(path: Path) -> dict[str, Any]:
+def saved_opts(record: Record, path: Path) -> dict[str, Any]:
     """With their paths as they are now, if the project has moved."""
-    opts = read_record(path).opts
-    opts = found_again(opts, opts["output"]["folder"], str(path))
+    opts = found_again(record.opts, record.opts["output"]["folder"], str(path))
     opts["output"]["folder"] = str(path)
     return opts
 
@@ -78,12 +77,14 @@ def reopen(
     base: type[BaseTrainer] = BaseTrainer,
 ) -> BaseTrainer:
     """The run's trainer, with only the `kept` components: the others' files may be gone."""
-    path = run_folder(folder)
-    record, opts = read_record(path), saved_opts(path)
+    path = _run_folder(folder)
+    record = read_record(path)
+    opts = saved_opts(record, path)
     tree = load_opts(escape(_only(opts, kept)), overrides)
     trainer = graft(resolve(tree, base, must_train=False))()
     if trainer.folder != path:
         raise OptsError("output.folder can't be overridden here: name the run's folder instead")
+    trainer._record = record
     trainer.opts = freeze(_with_the_rest(tree.plain(), opts, kept) if overrides else opts)
     trainer.device = lone_device(trainer._settings.distributed)
     sources, old_folder = trainer._experiment.source_checksums, record.opts["output"]["folder"]

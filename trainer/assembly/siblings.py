@@ -4,6 +4,7 @@ An import inside a function hasn't happened yet when a run folder's checksums ar
 """
 
 import ast
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -23,11 +24,7 @@ def with_siblings(files: Iterable[Path], folders: Sequence[Path]) -> set[Path]:
 
 
 def _imported_by(file: Path, folders: Sequence[Path]) -> Iterator[Path]:
-    try:
-        tree = ast.parse(file.read_bytes())
-    except (SyntaxError, ValueError):
-        return  # Compiled, or broken, which its import will say.
-    for level, name in _imports(tree):
+    for level, name in _imports_in(file.read_bytes()):
         parts = name.split(".")
         if level:
             roots = list(file.parents[level - 1 : level])
@@ -37,6 +34,14 @@ def _imported_by(file: Path, folders: Sequence[Path]) -> Iterator[Path]:
             continue
         for path in (root.joinpath(*parts[: i + 1]) for root in roots for i in range(len(parts))):
             yield from filter(Path.is_file, (Path(f"{path}.py"), path / "__init__.py"))
+
+
+@functools.lru_cache(maxsize=256)  # Every trial of a sweep reads the same files.
+def _imports_in(source: bytes) -> tuple[tuple[int, str], ...]:
+    try:
+        return tuple(_imports(ast.parse(source)))
+    except (SyntaxError, ValueError):
+        return ()  # Compiled, or broken, which its import will say.
 
 
 def _imports(node: ast.AST) -> Iterator[tuple[int, str]]:

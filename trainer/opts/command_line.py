@@ -1,5 +1,6 @@
 """Applies `key=value` overrides."""
 
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,15 +8,21 @@ from typing import Any
 import yaml
 
 from trainer.errors import OptsError
-from trainer.opts.merge import merge
+from trainer.opts.from_yaml import RunawayError, compose
+from trainer.opts.limits import Tally
+from trainer.opts.merge import holds_references, merge
 from trainer.opts.reference import long_form
 from trainer.opts.settings import REFERENCE_PATHS, SECTIONS, STAGE_PATHS, section_keys
 from trainer.opts.tree import KeyPath, Node, Source, dotted
 
-_OVERRIDE = re.compile(r"\s*[^\s=.+~-][^=.]*(\.[^=.]+)*=")
+KEY = re.compile(r"[^\s=.+~-][^=.]*(\.[^=.]+)*")
+
+_OVERRIDE = re.compile(rf"\s*{KEY.pattern}=")
 _WORDS = {"true": True, "false": False, "null": None, "none": None}
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]*(_[0-9]{3})*)")
 _DECIMAL = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
+#: Python refuses to read or print a whole number of thousands of digits.
+_LONGEST_NUMBER = 300
 
 
 def apply_overrides(
@@ -28,15 +35,18 @@ def apply_overrides(
     source = Source.command_line()
     if isinstance(overrides, str | Mapping):
         raise OptsError(f'overrides are a list of "key=value" texts, not {overrides!r}')
-    malformed = [item for item in overrides if not _OVERRIDE.match(item)]
+    malformed = [item for item in overrides if not _OVERRIDE.match(str(item))]
     if malformed:
         raise OptsError(*(f"{item!r} is not an override: write key=value" for item in malformed))
     pairs = [item.split("=", 1) for item in overrides]
     as_path = expand_short_name if has_stages else lambda key: tuple(key.strip().split("."))
-    assignments = [(as_path(key), parse_value(text, source)) for key, text in pairs]
-    assignments += [(as_path(key), value) for key, value in parsed]
+    values = itertools.chain(((key, parse_value(text, source)) for key, text in pairs), parsed)
+    assignments, tally = [], Tally()
+    for key, value in values:
+        value.measure(tally, as_path(key))
+        assignments.append((as_path(key), value))
     # A new name drops the old component's options, so names go before the options below them.
-    assignments.sort(key=lambda pair: len(pair[0]) - (pair[0][-1] == "name"))
+    assignments.sort(key=lambda pair: len(pair[0]) - _is_a_name(pair[0]))
     for path, value in assignments:
         if path == ("extends",):
             raise OptsError("extends (command line): only a file or a dict can extend another")
@@ -50,6 +60,10 @@ def expand_short_name(key: str) -> tuple[str, ...]:
     if first in STAGE_PATHS and not names_section_key:
         return (*STAGE_PATHS[first], *rest)
     return (first, *rest)
+
+
+def _is_a_name(path: KeyPath) -> bool:
+    return path[-1] == "name" and holds_references(path[:-1])
 
 
 def _assign(node: Node, path: KeyPath, rest: tuple[str, ...], value: Node) -> Node:
@@ -79,8 +93,10 @@ def _assign(node: Node, path: KeyPath, rest: tuple[str, ...], value: Node) -> No
 def parse_value(text: str, source: Source) -> Node:
     if text.startswith(("[", "{")):
         try:
-            node = _from_flow(yaml.compose(text), source)
-        except (yaml.YAMLError, RecursionError):
+            node = _from_flow(compose(text), source)
+        except RunawayError as error:
+            raise OptsError(f"{text[:40]}... ({source.label}): {error.problem}") from None
+        except (yaml.YAMLError, UnicodeError):
             pass  # Text that merely begins with a bracket.
         else:
             node.text = text
@@ -112,6 +128,8 @@ def _mapping_from_flow(pairs: list[tuple[Any, Any]], source: Source) -> Node:
 
 def _scalar(text: str) -> Any:
     """Narrower than YAML, which would read `007` as 7 and `no` as false."""
+    if len(text) > _LONGEST_NUMBER:
+        return text
     if _INTEGER.fullmatch(text):
         return int(text)
     if _DECIMAL.fullmatch(text):

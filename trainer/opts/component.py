@@ -9,6 +9,7 @@ from typing import Any, cast
 from trainer.opts.frozen import FrozenDict
 from trainer.opts.reference import Reference
 from trainer.opts.settings import Settings
+from trainer.opts.signature import first_parameter
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,15 @@ class Component:
     reference: Reference
     target: Callable[..., Any]
     keywords: dict[str, Any]
+
+    @property
+    def first_parameter(self) -> str | None:
+        """Its name says what the component is made from: "optimizer", for torch's schedulers."""
+        return first_parameter(self.target)
+
+    def declared(self, name: str) -> Any:
+        """What the class or function sets under that name, or else its file; None if neither."""
+        return getattr(self.target, name, getattr(inspect.getmodule(self.target), name, None))
 
     def build(self) -> Any:
         """A new instance of a class; for a function, the function with its options filled in."""

@@ -4,23 +4,24 @@ import functools
 import hashlib
 import json
 import os
+import reprlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
 from trainer.errors import OptsError, suggest
 from trainer.opts.command_line import apply_overrides
 from trainer.opts.files import display_name, read_tree
+from trainer.opts.limits import MAX_PARENTS, TOO_DEEP, Tally
 from trainer.opts.merge import merge
 from trainer.opts.recipes import shipped_recipes
 from trainer.opts.settings import SECTIONS
 from trainer.opts.tree import DEFAULT, Node, Source, where
 
 OptsLike = Mapping[str, Any] | DictConfig | str | os.PathLike[str]
-
-MAX_EXTENDED_FILES = 100
 
 
 def load_opts(
@@ -51,28 +52,33 @@ def _all_layers(opts: OptsLike) -> tuple[list[Node], str | None]:
     here = Source("opts", Path.cwd())
     if isinstance(opts, str | os.PathLike):
         file = _find_file(os.fspath(opts), here)
-        return _layers(_read(file), (file,), []), file.stem
-    return _layers(Node.of(_as_mapping(opts), here), (), []), None
+        return _layers(_read(file), (file,), [], Tally()), file.stem
+    return _layers(_from_mapping(opts, here), (), [], Tally()), None
 
 
-def _as_mapping(opts: Any) -> Any:
-    if isinstance(opts, DictConfig):
-        # A part of a larger config may interpolate keys that lie outside it.
-        return OmegaConf.to_container(opts, resolve=opts._get_parent() is not None)
+def _from_mapping(opts: Any, source: Source) -> Node:
     if not isinstance(opts, Mapping):
-        raise OptsError(f"opts are a dict, an OmegaConf config or a file's path, not {opts!r}")
-    return opts
+        given = reprlib.repr(opts)
+        raise OptsError(f"opts are a dict, an OmegaConf config or a file's path, not {given}")
+    try:
+        if isinstance(opts, DictConfig):
+            # A part of a larger config may interpolate keys that lie outside it.
+            opts = OmegaConf.to_container(opts, resolve=opts._get_parent() is not None)
+        return Node.of(opts, source)
+    except OmegaConfBaseException as error:
+        reason = str(error).partition("\n")[0]
+        raise OptsError(f"{error.full_key} ({source.label}): {reason}") from None
+    except RecursionError:
+        raise OptsError(TOO_DEEP) from None
 
 
 def _find_file(name: str, source: Source) -> Path:
     file, recipes = source.locate(name), shipped_recipes()
-    if os.path.isfile(file):
+    if name in recipes and not os.path.isfile(file):
+        return recipes[name]
+    if os.path.exists(file):
         # Through links, so that `../data` is the same folder from wherever the file is named.
         return file.parent.resolve() / file.name
-    if name in recipes:
-        return recipes[name]
-    if os.path.isdir(file):
-        raise OptsError(f"{file} is a folder, not an opts file")
     if file.suffix or os.sep in name:
         raise OptsError(f"no such opts file: {file}")
     raise OptsError(f"{name!r} is neither a file nor a recipe. {suggest(name, recipes, 'Recipes')}")
@@ -83,8 +89,12 @@ def _read(file: Path) -> Node:
     return read_tree(file, Source(label, file.parent))
 
 
-def _layers(tree: Node, chain: tuple[Path, ...], seen: list[Path]) -> list[Node]:
-    """`tree` after its ancestors, oldest first. `chain` holds the files that led to it."""
+def _layers(tree: Node, chain: tuple[Path, ...], named: list[Path], tally: Tally) -> list[Node]:
+    """`tree` after its ancestors, oldest first.
+
+    `chain` holds the files that led to it, and `named` every entry of `extends` so far.
+    """
+    tree.measure(tally)
     tree.value.pop("$schema", None)  # For editors.
     extends = tree.value.pop("extends", None)
     if extends is None or extends.is_none:
@@ -101,14 +111,14 @@ def _layers(tree: Node, chain: tuple[Path, ...], seen: list[Path]) -> list[Node]
         if file in chain:
             cycle = " -> ".join(display_name(link) for link in (*chain, file))
             raise OptsError(f"{place}: the files extend each other: {cycle}")
-        if file in seen:
+        named.append(file)
+        if len(named) > MAX_PARENTS:
+            raise OptsError(f"{place}: opts extend at most {MAX_PARENTS} files, over all levels")
+        if named.count(file) > 1:
             continue  # A shared ancestor must not undo what the first parent changed.
-        seen.append(file)
-        if len(seen) > MAX_EXTENDED_FILES:
-            raise OptsError(f"{place}: opts extend at most {MAX_EXTENDED_FILES} files")
         inherited = _read(file)
         output = inherited.value.get("output")
         if output is not None and output.is_mapping:
             output.value.pop("folder", None)
-        layers += _layers(inherited, (*chain, file), seen)
+        layers += _layers(inherited, (*chain, file), named, tally)
     return [*layers, tree]

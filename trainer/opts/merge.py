@@ -9,7 +9,7 @@ from trainer.opts.tree import KeyPath, Node
 
 def merge(lower: Node, upper: Node, path: KeyPath = ()) -> Node:
     """The two layers at `path` as one, the upper taking precedence."""
-    if _holds_references(path) and (lower.is_mapping or upper.is_mapping):
+    if holds_references(path) and (lower.is_mapping or upper.is_mapping):
         if not (_could_be_reference(lower) and _could_be_reference(upper)):
             return upper
         return _merge_references(lower, upper, path)
@@ -26,8 +26,8 @@ def merge_items(lower: Node, upper: Node, path: KeyPath) -> Node:
     return Node(items, upper.source)
 
 
-def _holds_references(path: KeyPath) -> bool:
-    # Options can be references too (a schedule, a loss).
+def holds_references(path: KeyPath) -> bool:
+    """Whether a `name` at `path` is a component's. Options can be components too, as a loss is."""
     is_name_an_option = path[-1:] == ("args",) or path[-2:-1] == ("splits",)
     return not is_name_an_option and any(path[: len(slot)] == slot for slot in REFERENCE_PATHS)
 

@@ -1,8 +1,10 @@
 """Follows the paths in saved opts after their project has moved, run folder and all."""
 
 import os
-import re
 from typing import Any
+
+from trainer.opts.reference import Reference
+from trainer.opts.tree import DEFAULT
 
 
 def moved(path: str, old_folder: str, new_folder: str) -> str:
@@ -34,5 +36,7 @@ def found_again(saved: Any, old_folder: str, new_folder: str) -> Any:
     return now if _exists(now) else saved
 
 
-def _exists(reference: str) -> bool:
-    return os.path.exists(re.sub(r"(\.py)[:/].*", r"\1", reference))
+def _exists(path: str) -> bool:
+    """It may be a reference to something in a file."""
+    named = Reference.parse(path, DEFAULT)
+    return os.path.exists(path) or (named.is_file and os.path.isfile(named.target))

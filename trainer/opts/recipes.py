@@ -1,10 +1,12 @@
 """Finds the shipped recipes."""
 
+import functools
 from pathlib import Path
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 
 
+@functools.cache
 def shipped_recipes() -> dict[str, Path]:
     """Each recipe's file, by name."""
     installed, checkout = _PACKAGE / "recipes", _PACKAGE.parent / "recipes"

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from trainer.opts.tree import Node, Source
 
-_FILE = re.compile(r"(.+?\.py)(?::([^/]*))?(?:/(.*))?", re.IGNORECASE | re.DOTALL)
+#: Up to the last `.py`, since a folder's name may end so too.
+_FILE = re.compile(r"(.+\.py)(?::([^/]*))?(?:/(.*))?", re.IGNORECASE | re.DOTALL)
 _NAME = re.compile(r"([^:/]*)(?::([^/]*))?(?:/(.*))?", re.DOTALL)
 
 

@@ -81,6 +81,8 @@ def _evaluate(annotation: Any, namespace: dict[str, Any]) -> Any:
     """One parameter at a time, so that a name imported only for type checkers spoils no other."""
     if annotation is inspect.Parameter.empty:
         return Any
+    if type(annotation) is type:
+        return annotation
     holder = type("Holder", (), {"__annotations__": {"value": annotation}})
     try:
         return typing.get_type_hints(holder, namespace, namespace, include_extras=True)["value"]

@@ -1,6 +1,7 @@
-"""The one place where a user's file becomes text."""
+"""The one place where a user's file becomes text, and where its faults get their lines."""
 
 import io
+import json
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -44,3 +45,16 @@ def text_pieces(
         raise DataError(f"{name}: not {encoding} text. {cure}") from None
     except OSError as error:
         raise DataError(f"can't read {name}: {error.strerror or error}") from None
+
+
+def json_mistake(error: json.JSONDecodeError) -> tuple[int, str]:
+    """Its line and its cause. json's own words don't name the two commonest."""
+    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if after.startswith(("//", "/*", "#")):
+        return error.lineno, "JSON has no comments"
+    if "trailing comma" in error.msg:  # From Python 3.13.
+        return error.lineno, "JSON allows no trailing comma"
+    if (before.endswith(",") and after.startswith(("}", "]"))) or after.strip() == ",":
+        line = error.lineno if after.startswith(",") else before.count("\n") + 1
+        return line, "JSON allows no trailing comma"
+    return error.lineno, f"{error.msg.removesuffix(' at')} at column {error.colno}"

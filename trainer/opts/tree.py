@@ -2,16 +2,19 @@
 
 import enum
 import os
+import reprlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from trainer.errors import OptsError
+from trainer.opts.limits import LimitError, Tally
 
 KeyPath = tuple[str | int, ...]
 
-MAX_DEPTH = 32
+_SCALARS = (str, int, float)
+_JSON_TYPES = {dict, list, *_SCALARS, bool, type(None)}
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ class Source:
 DEFAULT = Source("default")
 
 
-@dataclass
+@dataclass(slots=True)
 class Node:
     """A scalar, a list of nodes or a dict of nodes."""
 
@@ -48,27 +51,29 @@ class Node:
     is_literal: bool = False
 
     @classmethod
-    def of(cls, value: Any, source: Source, path: KeyPath = ()) -> "Node":
+    def of(
+        cls, value: Any, source: Source, path: KeyPath = (), tally: Tally | None = None
+    ) -> "Node":
         """Copy plain data into a tree; what JSON can't hold is refused."""
-        if len(path) > MAX_DEPTH:
-            raise OptsError(f"{where(path[:3], source)}: is nested more than {MAX_DEPTH} deep")
-        if isinstance(value, Mapping):
-            items = {str(key): cls.of(item, source, (*path, key)) for key, item in value.items()}
-            return cls(items, source)
-        if isinstance(value, Sequence) and not isinstance(value, str | bytes):
-            return cls([cls.of(item, source, (*path, i)) for i, item in enumerate(value)], source)
-        if isinstance(value, enum.Enum):
-            return cls.of(value.value, source, path)
-        if isinstance(value, os.PathLike):
-            return cls(os.fspath(value), source)
-        if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
-            return cls.of(value.tolist(), source, path)
-        if value is None or isinstance(value, str | int | float):
+        tally = tally or Tally()
+        if type(value) not in _JSON_TYPES:
+            value = _as_json_type(value, source, path)
+        if passed := tally.add(value, path):
+            raise LimitError(f"{where(path[:3], source)}: {passed}")
+        if value is None or isinstance(value, _SCALARS):
             return cls(value, source)
-        raise OptsError(
-            f"{where(path, source)}: opts hold only what JSON can, not {value!r}. "
-            "Put the object in a module map (registerModuleMap) and give its name."
-        )
+        if isinstance(value, dict):
+            pairs = ((str(key), item) for key, item in value.items())
+            return cls({k: cls.of(item, source, (*path, k), tally) for k, item in pairs}, source)
+        items = enumerate(value)
+        return cls([cls.of(item, source, (*path, i), tally) for i, item in items], source)
+
+    def measure(self, tally: Tally, path: KeyPath = (), source: Source | None = None) -> None:
+        """Add this tree to `tally`, and raise if that passes a limit. `source` takes the blame."""
+        if passed := tally.add(self.value, path):
+            raise LimitError(f"{where(path[:3], source or self.source)}: {passed}")
+        for key, child in self.children():
+            child.measure(tally, (*path, key), source)
 
     @property
     def is_mapping(self) -> bool:
@@ -106,11 +111,30 @@ class Node:
     def find(self, path: KeyPath) -> "Node | None":
         node = self
         for key in path:
-            child = dict(node.children()).get(key)
-            if child is None:
+            held = node.value
+            keys = range(len(held)) if isinstance(held, list) else held if node.is_mapping else ()
+            if key not in keys:
                 return None
-            node = child
+            node = held[key]
         return node
+
+
+def _as_json_type(value: Any, source: Source, path: KeyPath) -> Any:
+    """A scalar, a dict, or a sequence of items."""
+    if isinstance(value, enum.Enum):
+        return _as_json_type(value.value, source, path)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if type(value).__module__ == "numpy" and hasattr(value, "ndim"):
+        return value if value.ndim else _as_json_type(value.item(), source, path)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if value is None or (isinstance(value, int | float | Sequence) and type(value) is not bytes):
+        return value
+    raise OptsError(
+        f"{where(path, source)}: opts hold only what JSON can, not {reprlib.repr(value)}. "
+        "Put the object in a module map (registerModuleMap) and give its name."
+    )
 
 
 def dotted(path: KeyPath) -> str:

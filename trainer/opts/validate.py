@@ -1,6 +1,7 @@
 """Checks one option's value against its annotation, through pydantic."""
 
 import dataclasses
+import functools
 import math
 import typing
 from collections import ChainMap
@@ -31,6 +32,14 @@ def default_node(option: Option) -> Node | None:
         return None if option.default is REQUIRED else Node.of(option.default, DEFAULT)
     except OptsError:
         return None
+
+
+def fill_defaults(options: dict[str, Option], given: dict[str, Node]) -> None:
+    """Put `given` in the order of `options`, with their defaults where it has nothing."""
+    for name, option in options.items():
+        node = given.pop(name, None) or default_node(option)
+        if node is not None:
+            given[name] = node
 
 
 def validate(option: Option, node: Node, path: KeyPath) -> Any:
@@ -94,8 +103,7 @@ def _tensor_in(annotation: Any) -> Any:
 
 def _parse(annotation: Any, node: Node, path: KeyPath) -> Any:
     try:
-        # Wrapped in a tuple because pydantic takes no config for a bare dataclass or model.
-        adapter: TypeAdapter[Any] = TypeAdapter(tuple[annotation], config=_CONFIG)
+        adapter = _adapter(annotation)
     except (PydanticUserError, TypeError):
         return node.plain()  # An annotation that says nothing checkable, such as a Protocol.
     readings = [node.plain(), node.plain(as_text=True), *filter(None, [node.text])]
@@ -111,6 +119,21 @@ def _parse(annotation: Any, node: Node, path: KeyPath) -> Any:
         except ValidationError as error:
             failures.append(error)
     raise OptsError(_describe(failures[0], annotation, node, path))
+
+
+def _adapter(annotation: Any) -> TypeAdapter[Any]:
+    """Building one costs far more than using it, and a sweep checks thousands of opts."""
+    try:
+        hash(annotation)
+    except TypeError:
+        return _cached_adapter.__wrapped__(annotation, "")
+    return _cached_adapter(annotation, repr(annotation))  # `int | str` equals `str | int`.
+
+
+@functools.lru_cache(maxsize=512)
+def _cached_adapter(annotation: Any, _spelling: str) -> TypeAdapter[Any]:
+    # Wrapped in a tuple because pydantic takes no config for a bare dataclass or model.
+    return TypeAdapter(tuple[annotation], config=_CONFIG)
 
 
 def _extra_keys(annotation: Any) -> Any:

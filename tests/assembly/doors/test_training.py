@@ -127,26 +127,21 @@ def test_decorators_in_a_map_that_the_opts_name(opening, reference):
     assert isinstance(load_run("runs/exp").model, torch.nn.Linear)
 
 
-def test_decorated_components_and_a_maps_presets_reach_two_launched_ranks(monkeypatch):
+def test_launched_ranks_find_what_the_script_a_map_of_the_opts_and_a_package_bring(
+    install, monkeypatch, request
+):
     write_parts(GLOBAL)
     write("lib/presets/standard/mine.yaml", "warmup: 0")
     monkeypatch.syspath_prepend("lib")
     monkeypatch.delitem(sys.modules, "parts", raising=False)
     importlib.import_module("parts")
-    try:
-        overrides = ["distributed.num_cpus=2", "update=standard/mine"]
-        assert_trained(get_trainer(write_json("exp.json", OPTS), overrides).run(), ranks=2)
-    finally:
-        del sys.modules["parts"]
-
-
-def test_ranks_find_lambdas_in_the_opts_maps_and_in_packages_by_themselves(install):
-    write_parts(GLOBAL)
+    request.addfinalizer(lambda: sys.modules.pop("parts"))
+    # A lambda can't be sent, so each rank must find these two by itself.
     install("brought", "MAP = {'one': lambda prediction, target: 1}", mine="brought:MAP")
     write("two.py", "from trainer import registry\nregistry.metric('two')(lambda a, b: 2)")
-    opts = OPTS | {"module_maps": ["lib/parts.py", "two.py"]}
-    overrides = ["distributed.num_cpus=2", "output.meters=[total,one,two]"]
-    result = get_trainer(write_json("exp.json", opts), overrides).run()
+    opts = write_json("exp.json", OPTS | {"module_maps": ["two.py"]})
+    overrides = ["distributed.num_cpus=2", "update=standard/mine", "output.meters=[total,one,two]"]
+    result = get_trainer(opts, overrides).run()
     assert_trained(result, ranks=2)
     assert (result["metrics"]["test_one"], result["metrics"]["test_two"]) == (1, 2)
 

@@ -96,7 +96,12 @@ class ComponentRegistry(KindedMap):
     def registering(self, door: str, name: str, **extras: Any) -> Callable[[T], T]:
         if not isinstance(name, str):
             raise TypeError(f'the decorator takes a name: @registry.{door}("name")')
-        if not name or name != name.strip() or set(name) & set("/:") or name.endswith(".py"):
+        if (
+            not name
+            or name != name.strip()
+            or set(name) & set("/:")
+            or name.lower().endswith(".py")
+        ):
             raise OptsError(f"opts couldn't name {name!r}, which would read as a preset or a file")
 
         def register(value: T) -> T:
