@@ -88,7 +88,7 @@ def gen_input_builder_fun(
 
 
 def make_predictions(self: BaseTrainer, source: str) -> dict[str, list[Any]]:
-    images, wanted = read_idx(Path(source)), tuple(self.data_spec["input_shape"])
+    images, wanted = read_idx(Path(source).expanduser()), tuple(self.data_spec["input_shape"])
     if images.ndim not in (3, 4) or _channels_first(images).shape[1:] != wanted:
         raise DataError(f"{source} should hold images of {wanted}; its shape is {images.shape[:]}")
     dataset = TensorDataset(_channels_first(images), torch.zeros(len(images), dtype=torch.long))

@@ -21,7 +21,7 @@ from module_maps._labels import NO_TARGET
 from module_maps._writing import check_characters, written_characters
 from module_maps.inputs._download import Download, fetch
 from module_maps.inputs._other_data import check_is_named
-from trainer import BaseTrainer, DataError
+from trainer import BaseTrainer, DataError, read_text
 
 #: What `ComponentFactory.create_dataset` gives as the name of the data set.
 dataset_name_option = "path"
@@ -103,17 +103,8 @@ def _read(path: Path | None, download: Download | None, python_docs: PythonDocs)
     if path is None:
         assert download is not None
         path = fetch(download, "input.path=FILE")
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise DataError(f"can't read {path}: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise DataError(f"{path}, line {line}: not UTF-8 text. Save the file as UTF-8.") from None
-    if not text or "\0" in text:
-        raise DataError(
-            f"{path} {'holds NUL bytes: save it as UTF-8 text' if text else 'is empty'}"
-        )
+    if not (text := read_text(path)):
+        raise DataError(f"{path} is empty")
     return text
 
 

@@ -39,6 +39,23 @@ def test_a_file_saved_on_windows_gives_the_same_samples():
     assert ids_of(samples()) == ids_in(records)
 
 
+def test_typed_tabs_and_the_marks_of_joined_files_give_the_same_samples():
+    line = '\t{"prompt":\t"the\tcat", "completion": "sat"}\t\r\n'
+    name = "mes données/Été 1.JSONL"
+    Path(name).parent.mkdir()
+    Path(name).write_bytes(f"\ufeff{line}\ufeff\r\n\ufeff{line}".encode())
+    assert ids_of(samples(path=name)) == ids_in([{"prompt": "the\tcat", "completion": "sat"}] * 2)
+
+
+def test_a_folder_of_files_saved_on_windows_gives_all_their_samples():
+    Path("mes données").mkdir()
+    for name, first in ("train 1.jsonl", 0), ("train 2é.JSONL", 2), ("test.JSONL", 4):
+        lines = "".join(json.dumps(each) + "\n" for each in uneven_chats(2, first))
+        Path("mes données", name).write_text(lines, encoding="utf-8-sig", newline="\r\n")
+    assert ids_of(samples(path="mes données")) == ids_in(uneven_chats(4))
+    assert ids_of(samples("test", path="mes données")) == ids_in(uneven_chats(2, 4))
+
+
 def test_roles_in_capitals_and_content_in_parts_give_the_same_samples():
     parts = [{"type": "text", "text": text} for text in ("the", " cat")]
     messages = [{"role": "User", "content": parts}, {"role": "Assistant", "content": "sat"}]
@@ -49,6 +66,12 @@ def test_roles_in_capitals_and_content_in_parts_give_the_same_samples():
     ("line", "message"),
     [
         (b'{"prompt": "a", ', "not valid JSON"),
+        (b'{"prompt": "a", "completion": "b",}', "no trailing comma"),
+        (b'{"prompt": "a", "completion": "b"},', "no trailing comma"),
+        (b'{"prompt": "a", "completion": "b"} // checked', "no comments"),
+        (b"# More", "no comments"),
+        pytest.param(b"[" * 100_000, "nested too deeply", id="deep"),
+        pytest.param(b'{"n": 1%s}' % (b"0" * 5000), "too long", id="long"),
         (b'["a"]', "not a JSON object"),
         (b'{"prompt": "caf\xe9", "completion": "b"}', "not UTF-8"),
         (b'{"prompt": "\\ud83d", "completion": "b"}', "half of a character"),

@@ -75,7 +75,7 @@ def test_a_used_folder_is_never_overwritten():
     ("name", "content", "message"),
     [
         ("a.txt", b"the cat\n" * 20_000 + b"caf\xe9", "a.txt, line 20001: not UTF-8"),
-        ("a.txt", "cat".encode("utf-16-le"), "a.txt, line 1: holds NUL bytes"),
+        ("a.txt", "cat".encode("utf-16-le"), "a.txt, line 1: not UTF-8 text, since it holds NUL"),
         ("a.jsonl", b'{"text": "a"}\n{"body": "a"}', 'a.jsonl, line 2: no text under "text"'),
     ],
     ids=["latin-1", "utf-16", "no field"],

@@ -77,7 +77,7 @@ def test_the_vocabulary_covers_characters_that_only_the_test_split_has():
         ("one\ntwo\ncafé\n".encode("cp1252"), "text.txt, line 3: not UTF-8"),
         (VERSE.encode() + "猫".encode()[:2], "text.txt, line 17: not UTF-8"),
         (VERSE.encode("utf-16"), "not UTF-8"),
-        (VERSE.encode("utf-16-le"), "save it as UTF-8"),
+        (VERSE.encode("utf-16-le"), "text.txt, line 1: not UTF-8 text, since it holds NUL"),
         (gzip.compress(VERSE.encode(), mtime=0), "not UTF-8"),
     ],
     ids=["empty", "short", "short test", "cp1252", "cut off", "utf-16", "bare utf-16", "gzip"],

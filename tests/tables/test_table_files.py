@@ -80,7 +80,7 @@ def test_a_workbook_with_notes_and_a_title_gives_the_same_weights(clean):
 
 
 def test_a_gzipped_file_gives_the_same_weights(clean):
-    assert_trains_to(clean, save(gzip.compress(CLEAN.encode()), "data.csv.gz"))
+    assert_trains_to(clean, save(gzip.compress(CLEAN.encode()), "mes données.CSV.GZ"))
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])

@@ -5,12 +5,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from module_maps._extras import import_extra
-from module_maps.inputs._json_lines import read_json_lines
+from module_maps.inputs._json_lines import JSON_LINES, read_json_lines
 from trainer import DataError
 
 Message = dict[str, Any]
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function", "ipython")
+#: The names of the readers in `datasets`, by extension.
+_READERS = {**dict.fromkeys(JSON_LINES, "json"), ".csv": "csv", ".parquet": "parquet"}
 
 
 class Chat(NamedTuple):
@@ -65,18 +67,35 @@ def _load_data_set(source: str | Path, subset: str | None) -> dict[str, Any]:
     try:
         if is_saved:
             loaded = datasets.load_from_disk(str(source))
+        elif subset is None and (reader := _reader_of_skipped_files(Path(source))):
+            loaded = datasets.load_dataset(reader, data_files=_files_by_split(Path(source), reader))
         else:
             loaded = datasets.load_dataset(str(source), subset)
     except (OSError, ValueError, datasets.exceptions.DatasetsError) as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         if Path(source).is_dir():
-            for file in sorted(Path(source).rglob("*.jsonl")):
+            for file in sorted(Path(source).rglob("*.[jJ][sS][oO][nN][lL]")):
                 _read_file(file)  # For the line at fault, which `datasets` doesn't give.
             raise DataError(f"can't load the data set in {source}: {cause}") from None
         raise DataError(
             f"{source} is no file or folder, and can't be loaded as a data set's name: {cause}"
         ) from None
     return dict(loaded) if isinstance(loaded, dict) else {"train": loaded}
+
+
+def _reader_of_skipped_files(folder: Path) -> str | None:
+    """Given a folder, `datasets` silently leaves out a file whose extension has capitals."""
+    suffixes = sorted({file.suffix for file in folder.rglob("*")} - _READERS.keys())
+    return next((_READERS[each.lower()] for each in suffixes if each.lower() in _READERS), None)
+
+
+def _files_by_split(folder: Path, reader: str) -> dict[str, list[str]]:
+    finding, base = import_extra("datasets.data_files", "hf"), str(folder.resolve())
+    found = finding.DataFilesDict.from_patterns(finding.get_data_patterns(base), base)
+    return {
+        split: [file for file in files if _READERS.get(Path(file).suffix.lower()) == reader]
+        for split, files in found.items()
+    }
 
 
 def _chat(place: str, record: dict[str, Any]) -> Chat:

@@ -1,21 +1,18 @@
 """Tokenizes files in bounded memory. A text file is a document, and so is a JSON line."""
 
 import itertools
-import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from module_maps.inputs._json_lines import JSON_LINES, read_json_lines
 from module_maps.inputs._tokens import encode, opened, opening_ids
-from trainer import DataError
+from trainer import DataError, text_pieces
 
 #: In characters: what is tokenized at once, and how much of that again with the next stretch.
 _STRETCH, _OVERLAP = 1 << 17, 1 << 12
 #: The fewest tokens on which two stretches must agree, and how many overlaps are tried for that.
 _AGREED, _TRIES = 32, 64
-#: A NUL, or a byte that wasn't UTF-8.
-_NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 
 
 def tokenize_files(files: Iterable[Path], tokenizer: Any, field: str) -> Iterator[list[int]]:
@@ -32,7 +29,7 @@ def tokenize_files(files: Iterable[Path], tokenizer: Any, field: str) -> Iterato
 
     for file in files:
         if file.suffix.lower() not in JSON_LINES:
-            yield from document(_in_stretches(tokenizer, _read_text(file)))
+            yield from document(_in_stretches(tokenizer, text_pieces(file, _STRETCH)))
             continue
         for texts in _batches(_read_field(file, field)):
             if len(texts[0]) > _STRETCH:
@@ -65,22 +62,6 @@ def _in_stretches(tokenizer: Any, stretches: Iterable[str]) -> Iterator[list[int
 def _common_end(left: list[int], right: list[int]) -> int:
     pairs = zip(reversed(left), reversed(right), strict=False)
     return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
-
-
-def _read_text(path: Path) -> Iterator[str]:
-    line = 1
-    try:
-        # Bad bytes are let through so that they can be refused with their line.
-        with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
-            while stretch := file.read(_STRETCH):
-                if bad := _NOT_TEXT.search(stretch):
-                    line += stretch.count("\n", 0, bad.start())
-                    fault = "holds NUL bytes" if bad[0] == "\0" else "not UTF-8 text"
-                    raise DataError(f"{path}, line {line}: {fault}. Save the file as UTF-8 text.")
-                line += stretch.count("\n")
-                yield stretch
-    except OSError as error:
-        raise DataError(f"can't read {path}: {error.strerror}") from None
 
 
 def _read_field(path: Path, field: str) -> Iterator[str]:

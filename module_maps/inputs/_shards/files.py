@@ -3,6 +3,7 @@
 import bisect
 import hashlib
 import itertools
+import json
 import mmap
 import os
 import shutil
@@ -14,7 +15,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel, NonNegativeInt, PositiveInt, ValidationError
 
-from trainer import DataError, OptsError
+from trainer import DataError, OptsError, json_mistake, read_text
 
 MANIFEST = "tokens.json"
 _DTYPES: dict[str, np.dtype] = {"uint16": np.dtype("<u2"), "uint32": np.dtype("<u4")}
@@ -86,7 +87,10 @@ def _read_manifest(folder: Path) -> Manifest:
             "modmap tokenize FILES... --tokenizer NAME --to FOLDER"
         )
     try:
-        return Manifest.model_validate_json(file.read_bytes())
+        return Manifest.model_validate(json.loads(read_text(file)))
+    except json.JSONDecodeError as error:
+        line, cause = json_mistake(error)
+        raise DataError(f"{file}, line {line}: {cause}") from None
     except ValidationError as error:
         first = error.errors()[0]
         raise DataError(": ".join(map(str, [file, *first["loc"], first["msg"]]))) from None

@@ -1,6 +1,7 @@
 """Splits delimited text into cells. Each stays text, since pandas would make 7 of 007."""
 
 import csv
+import functools
 import io
 import itertools
 import re
@@ -12,11 +13,12 @@ import numpy as np
 
 from module_maps._extras import import_extra
 from module_maps.inputs._tables.header import FIRST_ROWS, Header, count_names, infer_header
-from trainer import DataError, OptsError
+from trainer import DataError, OptsError, read_text
 
 #: The first wins a tie: commas also occur within names and numbers.
 _SEPARATORS = "\t;|,"
 _UNIT_SEPARATOR = "\x1f"
+_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".lz4": "lz4", ".zst": "zstd"}
 
 
 class Grid(NamedTuple):
@@ -61,22 +63,16 @@ def read_delimited(
 
 def _read_as_utf8(path: Path, encoding: str | None) -> bytes:
     cure = "Save it as UTF-8, or name its encoding, as in input.encoding=cp1252 or utf-16."
+    unpacking = functools.partial(
+        import_extra("pyarrow", "tables").input_stream,
+        compression=_COMPRESSIONS.get(path.suffix.lower()),
+    )
     try:
-        with import_extra("pyarrow", "tables").input_stream(path) as stream:  # Unpacks a .gz.
-            text = stream.read().decode(encoding or "utf-8")
+        data = read_text(path, encoding=encoding or "UTF-8", cure=cure, opener=unpacking).encode()
     except LookupError:
         raise OptsError(f"input.encoding: there is no encoding {encoding!r}") from None
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise DataError(f"{path}, line {line}: not {encoding or 'UTF-8'} text. {cure}") from None
-    data = text.removeprefix("\ufeff").encode()
-    if (position := data.find(b"\0")) >= 0:
-        line = data.count(b"\n", 0, position) + 1
-        raise DataError(f"{path}, line {line}: a NUL byte, which text doesn't have. {cure}")
     if not re.search(rb"\S", data):
         raise DataError(f"{path} is empty")
-    if b"\r" in data:
-        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     return data if data[-1:] == b"\n" and data[-2:] != b"\n\n" else data.rstrip(b"\n") + b"\n"
 
 
