@@ -1,5 +1,8 @@
 """What the built-ins agree on about class labels."""
 
+from typing import Any
+
+import torch
 from torch import Tensor
 
 #: The label of a position that has no target. It is torch's own default.
@@ -12,3 +15,18 @@ def total_weight(labels: Tensor, class_weights: Tensor | None, ignored: int = NO
     if class_weights is None:
         return is_counted.sum()
     return (class_weights[labels.long() * is_counted] * is_counted).sum()
+
+
+def ignoring(*labels: int) -> dict[str, tuple[int, ...]]:
+    """The outputs that tell meters which labels a loss leaves out. A number would be logged."""
+    others = tuple(sorted(set(labels) - {NO_TARGET}))
+    return {"ignored_labels": others} if others else {}
+
+
+def scored_target(outputs: dict[str, Any]) -> Tensor:
+    """The forward pass's `target`, with NO_TARGET for each of its `ignored_labels`."""
+    target = outputs["target"]
+    for label in outputs.get("ignored_labels", ()):
+        target = target if target.is_floating_point() else target.long()  # Masks come as bytes.
+        target = torch.where(target == label, NO_TARGET, target)
+    return target

@@ -20,21 +20,22 @@ class LossWatch(TorchFunctionMode):
         self._prediction, self._target = prediction, target
         #: What each mean cross-entropy in the loss was the mean over.
         self.weights: list[Tensor] = []
+        self.ignored: list[int] = []
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         result = function(*args, **(kwargs or {}))
         if function in _CLASS_LOSSES:
-            self._note_weight(_CLASS_LOSSES[function].bind(*args, **(kwargs or {})).arguments)
+            self._note_labels(_CLASS_LOSSES[function].bind(*args, **(kwargs or {})).arguments)
         elif {id(self._prediction), id(self._target)} <= set(map(id, args)):
             self._refuse_broadcast(result)
         return result
 
-    def _note_weight(self, given: dict[str, Any]) -> None:
+    def _note_labels(self, given: dict[str, Any]) -> None:
         labels, class_weights = given["target"], given.get("weight")
+        self.ignored.append(ignored := given.get("ignore_index", NO_TARGET))
         if given.get("reduction", "mean") == "mean" and not labels.is_floating_point():
-            ignored = given.get("ignore_index", NO_TARGET)
             self.weights.append(total_weight(labels, class_weights, ignored))
 
     def _refuse_broadcast(self, result: Any) -> None:

@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from module_maps._data_spec import spec_of
 from module_maps._hub import is_from_transformers
-from module_maps._labels import NO_TARGET, total_weight
+from module_maps._labels import NO_TARGET, ignoring, total_weight
 from trainer import BaseTrainer, DataError, TrainingError
 
 
@@ -23,7 +24,7 @@ def split_pair(batch: Any) -> tuple[Any, Tensor]:
 
 def labels_in_data(trainer: BaseTrainer, key: str) -> int:
     """How many labels the data says it has. A GPU can't report a bad label, so this is checked."""
-    return (trainer.data_spec.get(key) or 0) if isinstance(trainer.data_spec, dict) else 0
+    return spec_of(trainer).get(key) or 0
 
 
 def caller(model: Any) -> Callable[[Any], Any]:
@@ -31,9 +32,12 @@ def caller(model: Any) -> Callable[[Any], Any]:
     if not is_from_transformers(model):
         return model
 
+    # A cache of keys and values is of no use here, and recomputing a block would add to it.
+    configs = model.config, model.config.get_text_config()
+    has_cache = any(getattr(each, "use_cache", False) for each in configs)
+    options = {"use_cache": False} if has_cache else {}
+
     def call(inputs: Any) -> Any:
-        # A cache of keys and values is of no use here, and recomputing a block would add to it.
-        options = {"use_cache": False} if getattr(model.config, "use_cache", False) else {}
         if isinstance(inputs, Mapping):
             return model(**{**options, **inputs})
         if isinstance(inputs, Tensor) and inputs.is_floating_point():
@@ -97,9 +101,7 @@ def class_loss(
             raise _beyond(int(outside[0]), classes) from None
         raise
     weight = total_weight(target, class_weights, ignored)
-    if ignored != NO_TARGET:
-        target = torch.where(target != ignored, target, NO_TARGET)  # As the meters know it.
-    return {**outputs, "loss": mean, "weight": weight, "target": target}
+    return {**outputs, "loss": mean, "weight": weight, "target": target, **ignoring(ignored)}
 
 
 def _beyond(label: int, classes: int) -> DataError:

@@ -1,7 +1,8 @@
 """Any loss of (prediction, target), on batches of (input, target).
 
 The loss must be a mean. For cross-entropy and NLL, class weights and ignored labels are taken
-into the weight of the batch. A loss of your own may return a dict of `loss` and `weight`.
+into the weight of the batch. A loss of your own may return a dict of `loss` and `weight`. One
+that couples samples sets `whole_batch = True`, in its class or its file, and gets the global batch.
 """
 
 import functools
@@ -15,7 +16,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from module_maps._hub import named_model
-from module_maps._labels import NO_TARGET
+from module_maps._labels import NO_TARGET, ignoring
 from module_maps.forward_passes._own_loss import LossWatch
 from module_maps.forward_passes._pairs import (
     as_prediction,
@@ -64,6 +65,7 @@ def gen_forward_pass_builder_fun(
     if reduction not in ("mean", "batchmean"):
         raise OptsError(f"supervised needs a loss that is a mean, not reduction={reduction!r}")
     is_over_classes = loss.target in _CLASS_LOSSES or isinstance(criterion, _CLASS_LOSSES[:2])
+    is_coupled = bool(loss.declared("whole_batch"))
     is_torchs = loss.target.__module__.startswith("torch.nn.")
     is_elementwise = is_torchs and loss.target not in _INDEX_LOSSES
     weights, ignored = setting("weight", None), setting("ignore_index", NO_TARGET)
@@ -76,7 +78,7 @@ def gen_forward_pass_builder_fun(
     def forward(batch: Any) -> dict[str, Any]:
         inputs, target = split_pair(batch)
         prediction = as_prediction(call(inputs)) if wants_logits else call(inputs)
-        if is_over_classes:
+        if is_over_classes and not is_coupled:
             scores = class_scores(self, prediction, target)
             return class_loss(criterion, scores, target, weights, ignored, labels)
         outputs: dict[str, Any] = {"prediction_kind": kind} if kind else {}
@@ -86,11 +88,15 @@ def gen_forward_pass_builder_fun(
                 prediction = prediction.unsqueeze(0)  # The model squeezed a batch of one away.
             target = _shaped_like(prediction, target)
             outputs["weight"] = len(target) if reduction == "batchmean" else target.numel()
-        watch = LossWatch(prediction, target)
+        pair = prediction, target
+        if is_coupled:
+            pair = self.gather(as_prediction(prediction)), self.gather(target)
+        watch = LossWatch(*pair)
         with nullcontext() if is_torchs else watch:
-            value = criterion(prediction, target)
-        if len(watch.weights) == 1:
+            value = criterion(*pair)
+        if len(watch.weights) == 1 and not is_coupled:
             outputs["weight"] = watch.weights[0]
+        outputs |= ignoring(*watch.ignored)
         outputs |= value if isinstance(value, Mapping) else {"loss": value}
         return {"prediction": prediction, "target": target, **outputs}
 

@@ -12,6 +12,7 @@ from typing import Any, Literal
 from torch import nn
 from torch.nn import functional
 
+from module_maps._data_spec import spec_of
 from module_maps.forward_passes import classification
 from module_maps.forward_passes._pairs import as_prediction, labels_in_data, split_pair
 from trainer import BaseTrainer, DataError
@@ -30,7 +31,7 @@ def gen_forward_pass_builder_fun(
 ) -> Callable[[Any], dict[str, Any]]:
     if labels_in_data(self, "num_classes"):
         return classification.gen_forward_pass_builder_fun(self, model, is_train)
-    if not (isinstance(self.data_spec, dict) and "target_shape" in self.data_spec):
+    if "target_shape" not in spec_of(self):
         raise DataError(
             "tabular needs an input that gives num_classes or target_shape, as table does"
         )

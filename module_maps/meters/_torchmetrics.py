@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from module_maps._extras import import_extra
-from module_maps._labels import NO_TARGET
+from module_maps._labels import NO_TARGET, scored_target
 from module_maps.meters._shapes import mismatch, paired_numbers
 from trainer import DataError, as_meter
 
@@ -55,7 +55,7 @@ class OverClasses(FromTorchmetrics):
         super().__init__(class_name, ignore_index=NO_TARGET, validate_args=False, **options)
 
     def read(self, outputs: dict[str, Any]) -> tuple[Tensor, Tensor, dict[str, Any]]:
-        scores, target = torch.atleast_1d(outputs["prediction"].double(), outputs["target"])
+        scores, target = torch.atleast_1d(outputs["prediction"].double(), scored_target(outputs))
         kind = outputs.get("prediction_kind")
         if kind == "class_scores" and target.shape == scores.shape:
             target = target.argmax(1)  # Probabilities.

@@ -41,7 +41,12 @@ def thumbnail(image: Tensor, data_spec: dict[str, Any]) -> bytes:
         image = image.flip(0) if how.is_bgr else image
     elif image.min() < 0 or image.max() > 1:
         image = (image - image.min()) / (image.max() - image.min())
-    if (scale := _THUMBNAIL_SIDE / max(image.shape[1:])) < 1:
-        size = [max(1, round(side * scale)) for side in image.shape[1:]]
-        image = functional.interpolate(image[None], size, mode="area")[0]
-    return png(image)
+    return png(shrunk(image, "area"))
+
+
+def shrunk(image: Tensor, mode: str) -> Tensor:
+    """To a thumbnail's size, if it is larger."""
+    if (scale := _THUMBNAIL_SIDE / max(image.shape[1:])) >= 1:
+        return image
+    size = [max(1, round(side * scale)) for side in image.shape[1:]]
+    return functional.interpolate(image[None], size, mode=mode)[0]

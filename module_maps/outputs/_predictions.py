@@ -1,4 +1,4 @@
-"""What the report shows of a classifier or a regression, from `prediction` and `target`."""
+"""What the report shows of a classifier, segmentation or regression, from its outputs."""
 
 import base64
 from collections import Counter
@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from module_maps._hub import load_tokenizer_of
+from module_maps._labels import scored_target
+from module_maps.outputs._masks import Masks, predicted_masks
 from module_maps.outputs._pictures import is_picture, thumbnail
 from trainer import BaseTrainer
 
@@ -31,16 +33,26 @@ class Predictions:
         #: A regression's indices, and its (samples, outputs, true and predicted) by batch.
         self._indices: list[int] = []
         self._values: list[Tensor] = []
+        self._masks = Masks(spec)
 
     def look(self, indices: list[int], batch: Any, forward: Callable[[], dict[str, Any]]) -> bool:
         outputs, count = forward(), len(indices)
         scores, target = outputs.get("prediction"), outputs.get("target")
         if not (isinstance(scores, Tensor) and isinstance(target, Tensor)):
             return False
-        if not scores.shape[:1] == target.shape[:1] == (count,) or scores.ndim > 2:
+        if not scores.shape[:1] == target.shape[:1] == (count,):
+            return False
+        target, kind = scored_target(outputs), outputs.get("prediction_kind")
+        if (masks := predicted_masks(scores, target, kind)) is not None:
+            labels = target.cpu().double().round().long().reshape(masks.shape)
+            for row, (index, mask) in enumerate(zip(indices, masks.cpu(), strict=True)):
+                self._masks.add(
+                    index, _input(batch, row), labels[row], mask, max(2, scores.shape[1])
+                )
+            return True
+        if scores.ndim > 2:
             return False
         scores, target = scores.cpu().double().reshape(count, -1), target.cpu().reshape(count, -1)
-        kind = outputs.get("prediction_kind")
         if kind == "class_scores" and target.shape == scores.shape:
             target = target.argmax(1, keepdim=True)
         is_binary = scores.shape[1] == 1 and (kind or self._spec.get("num_classes") == 2)
@@ -56,7 +68,9 @@ class Predictions:
         return True
 
     def findings(self) -> dict[str, Any]:
-        return self._of_regression() if self._values else self._of_classes()
+        if self._masks.confusion:
+            return self._of_classes(self._masks.confusion) | {"masks": self._masks.worst()}
+        return self._of_regression() if self._values else self._of_classes(self._confusion)
 
     def _classify(self, indices: list[int], batch: Any, logs: Tensor, labels: Tensor) -> None:
         best, chosen = logs.max(1)
@@ -71,9 +85,9 @@ class Predictions:
                 mistake = *key, true, predicted, float(best[row].exp()), _input(batch, row)
                 self._mistakes = sorted([*self._mistakes, mistake], key=lambda m: m[:2])[:_WORST]
 
-    def _of_classes(self) -> dict[str, Any]:
+    def _of_classes(self, counts: Counter[tuple[int, int]]) -> dict[str, Any]:
         known = self._spec.get("classes") or []
-        labels = sorted({label for pair in self._confusion for label in pair})
+        labels = sorted({label for pair in counts for label in pair})
         names = {label: str(known[label] if label < len(known) else label) for label in labels}
         has_texts = self._mistakes and "tokenizer" in self._spec
         tokenizer = load_tokenizer_of(self._trainer) if has_texts else None
@@ -82,7 +96,7 @@ class Predictions:
             | self._shown(inputs, tokenizer)
             for _, index, true, predicted, sure, inputs in self._mistakes
         ]
-        confusion = [[*pair, count] for pair, count in sorted(self._confusion.items())]
+        confusion = [[*pair, count] for pair, count in sorted(counts.items())]
         return {"classes": names, "confusion": confusion, "mistakes": mistakes} if labels else {}
 
     def _shown(self, inputs: Tensor | None, tokenizer: Any) -> dict[str, str]:

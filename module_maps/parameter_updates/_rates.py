@@ -1,6 +1,5 @@
 """Moves an optimizer's rates, by a schedule of shares or by one of torch's schedulers."""
 
-import inspect
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -16,11 +15,6 @@ _LENGTHS = {
     *("T_0", "T_max", "anneal_epochs", "milestones", "total_iters", "total_steps"),
     *("step_size", "step_size_up", "step_size_down"),
 }
-
-
-def is_scheduler(schedule: Component) -> bool:
-    """Whether it is made from an optimizer, as torch's are."""
-    return next(iter(inspect.signature(schedule.target).parameters), None) == "optimizer"
 
 
 class Shares:

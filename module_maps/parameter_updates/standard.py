@@ -11,7 +11,7 @@ from pydantic import PositiveFloat
 from torch import nn
 from torch.optim import LBFGS
 
-from module_maps.parameter_updates._rates import Schedulers, Shares, is_scheduler
+from module_maps.parameter_updates._rates import Schedulers, Shares
 from trainer import BaseTrainer, Component, Length, OptsError, Progress, reference
 
 uses_optimizer = True
@@ -29,7 +29,8 @@ def gen_param_update_builder_fun(
     optimizers = list(optimizer.values()) if isinstance(optimizer, dict) else [optimizer]
     if clip_norm is not None and any(isinstance(each, LBFGS) for each in optimizers):
         raise OptsError("clip_norm can't act on LBFGS, which computes gradients of its own")
-    rates = (Schedulers if is_scheduler(schedule) else Shares)(self, optimizers, schedule)
+    is_scheduler = schedule.first_parameter == "optimizer"
+    rates = (Schedulers if is_scheduler else Shares)(self, optimizers, schedule)
 
     def update(step: int) -> None:
         if clip_norm is not None:
