@@ -11,7 +11,7 @@ import pytest
 from omegaconf import OmegaConf
 
 from tests.opts.examples import child_yaml, refusal, resolved, tiny, write_json
-from tests.support import write
+from tests.support import modmap, write
 
 SPARE_BYTES, CPU_SECONDS = 200 << 20, 1
 DEEP, MANY, LONG = "at most 32 deep", "at most 100,000 keys", "at most 2,000,000 characters"
@@ -192,6 +192,18 @@ def test_runaway_values_are_refused(case):
 def test_runaway_overrides_are_refused(case):
     override, message = OVERRIDES[case]
     assert message in capped_refusal(tiny(), override)
+
+
+@pytest.mark.parametrize(
+    "user",
+    [aliases("[*, *]"), doubling("x" * 99, "${{.{0}}}${{.{0}}}".format, 30)],
+    ids=["aliases", "interpolations"],
+)
+def test_the_command_refuses_them_without_waiting_for_torch(user):
+    write("broken/torch.py", "raise SystemExit('torch was imported')")
+    environment = os.environ | {"PYTHONPATH": "broken"}
+    done = modmap("run", child_yaml(f"user: {user}"), env=environment)
+    assert done.returncode == 2 and "opts hold at most" in done.stderr
 
 
 def test_opts_within_the_limits_are_read():

@@ -121,8 +121,10 @@ class _Expansion:
         def look_up(key: Any, _memo: Any) -> Any:
             spelling = f"${{{key.raw}}}"
             at, target = self._find(key, path)
-            if at in STAGE_PATHS.values() and written != spelling and target.find(("name",)):
+            if at in STAGE_PATHS.values() and written != spelling and target.is_mapping:
                 # Within other text, a stage stands for its name, not for its mapping of options.
+                if "name" not in target.value:
+                    raise InterpolationKeyError(f"{key.raw} has no name")
                 at, target = (*at, "name"), target.value["name"]
             named[spelling] = target = self.settled(target, at)
             target.measure(self._tally, path, leaf.source)
