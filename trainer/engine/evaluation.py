@@ -118,7 +118,9 @@ def _label(meter: Component) -> str:
         raise OptsError(f"output.meters: {meter.reference}: {error}") from None
     if isinstance(own := getattr(built, "name", None), str):
         return own
-    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", meter.reference.short_name).lower()
+    # IoU is one word, and so are mAP and nDCG.
+    name = meter.reference.short_name.replace("IoU", "Iou")
+    words = re.sub(r"(?<=.[a-z0-9])(?=[A-Z])", "_", name).lower()
     return "_".join(filter(None, (words, meter.reference.preset))).replace("/", "_")
 
 
