@@ -85,6 +85,12 @@ def load_config(name: str, revision: str | None = None) -> Any:
     return load("AutoConfig", name, revision, "model")
 
 
+def positions_of(config: Any) -> int | None:
+    """The most tokens that a model takes. XLNet gives -1 for any number."""
+    positions = getattr(config.get_text_config(), "max_position_embeddings", None)
+    return positions if isinstance(positions, int) and positions > 0 else None
+
+
 def load(auto_class: str, name: str, revision: str | None, what: str, **options: Any) -> Any:
     """`from_pretrained` of the class in transformers that is called `auto_class`."""
     transformers = import_extra("transformers", "hf")

@@ -37,5 +37,9 @@ def _records_in(place: Path) -> Iterator[dict[str, Any]]:
     """`place` is a weights file, a run or a checkpoint."""
     for path in place, place / "model.safetensors", *place.glob("checkpoints/*/model.safetensors"):
         # Most of these aren't there or have no record, and the core reports one that is damaged.
-        with suppress(OSError, ValueError, SafetensorError), safe_open(path, "pt") as file:
+        with (
+            suppress(OSError, ValueError, SafetensorError),
+            path.open("rb") as opened,  # safetensors refuses a path that isn't UTF-8.
+            safe_open(f"/dev/fd/{opened.fileno()}", "pt") as file,
+        ):
             yield json.loads(bytes(file.get_tensor(RECORD).tolist()))

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from module_maps.algorithms._kernels import alike
+from module_maps._sharding import alike
 from trainer import Algorithm, BaseTrainer
 
 

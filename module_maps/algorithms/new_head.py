@@ -13,6 +13,7 @@ import torch
 from torch import nn
 from torch.nn.modules.batchnorm import _NormBase
 
+from module_maps._data_spec import spec_of
 from trainer import Algorithm, AlgorithmHparams, BaseTrainer
 
 #: Near 0, so that the first steps neither have noise to unlearn nor send it into the backbone.
@@ -34,7 +35,7 @@ class NewHead(Algorithm):
     order = 0  # Before those that add layers, which must not be frozen.
 
     def on_model(self, trainer: BaseTrainer, model: nn.Module) -> nn.Module:
-        spec = trainer.data_spec if isinstance(trainer.data_spec, dict) else {}
+        spec = spec_of(trainer)
         if not (classes := spec.get("num_classes")):
             raise self.refusal("the input doesn't say how many classes it has (num_classes)")
         old = set(model.modules())

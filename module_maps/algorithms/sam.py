@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from pydantic import PositiveFloat
 
-from module_maps.algorithms._kernels import alike
+from module_maps._sharding import alike
 from trainer import Algorithm, AlgorithmHparams, BaseTrainer
 
 

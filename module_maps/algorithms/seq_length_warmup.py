@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import PositiveInt
 from torch import Tensor
 
+from module_maps._data_spec import spec_of
 from module_maps.algorithms._batches import described, like
 from module_maps.algorithms._ramp import Ramp
 from trainer import Algorithm, AlgorithmHparams, BaseTrainer, Length
@@ -31,7 +32,7 @@ class SeqLengthWarmup(Algorithm):
     order = 15
 
     def on_start(self, trainer: BaseTrainer) -> None:
-        spec = trainer.data_spec if isinstance(trainer.data_spec, dict) else {}
+        spec = spec_of(trainer)
         # Not the batch's own length, which with padding depends on how the batch was split.
         self._final = self.options.final_length or spec.get("context")
         if self._final is None:

@@ -21,14 +21,15 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, ValidationInfo
 
 from module_maps._hub import NameOrFolder, hub_name, load_tokenizer_of, tokenizer_name
+from module_maps._writing import written_text
 from module_maps.collators.padding import padding
 from module_maps.inputs._chats.answers import Answers, tokenized
 from module_maps.inputs._chats.formats import chat_format
 from module_maps.inputs._chats.reading import Chat, has_split, pair, read_chats
 from module_maps.inputs._holding_out import stratified_with_copies
 from module_maps.inputs._other_data import scored_source
-from module_maps.inputs._tokens import fitted_length, tokenizer_for, written_text
-from trainer import BaseTrainer, DataError, OptsError
+from module_maps.inputs._tokens import fitted_length, tokenizer_for
+from trainer import BaseTrainer, DataError, OptsError, read_text
 
 #: What `ComponentFactory.create_dataset` gives as the name of the data set.
 dataset_name_option = "path"
@@ -127,12 +128,18 @@ def _held_out(chats: list[Chat], fraction: float, seed: int, is_test: bool) -> l
 
 def _template(tokenizer: Any, option: str | Path | Literal[False] | None) -> str | None:
     if option is None:
-        return tokenizer.get_chat_template() if tokenizer.chat_template else None
+        own = tokenizer.chat_template
+        if isinstance(own, dict) and "default" not in own:
+            raise OptsError(
+                f"the tokenizer has the chat templates {', '.join(own)}, and no default: "
+                "give one in input.chat_template"
+            )
+        return tokenizer.get_chat_template() if own else None
     if not isinstance(option, Path):
         return option or None
     try:
-        template = option.read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeDecodeError) as error:
+        template = read_text(option)
+    except DataError as error:
         raise OptsError(
             f"input.chat_template is neither a Jinja template nor a UTF-8 file of one: {error}"
         ) from None

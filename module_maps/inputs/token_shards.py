@@ -22,6 +22,7 @@ from torch.utils.data import Dataset
 
 from module_maps._hub import NameOrFolder, load_tokenizer_of, named_model
 from module_maps._labels import NO_TARGET
+from module_maps._writing import written_text
 from module_maps.inputs._other_data import check_is_named
 from module_maps.inputs._shards.documents import tokenize_files
 from module_maps.inputs._shards.files import Manifest, Shards, check_unused, write_shards
@@ -31,7 +32,6 @@ from module_maps.inputs._tokens import (
     opened,
     opening_ids,
     tokenizer_for,
-    written_text,
 )
 from trainer import BaseTrainer, DataError
 

@@ -15,6 +15,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
+from module_maps._data_spec import spec_of
 from module_maps.models._creatable import Creatable
 from module_maps.models._sizes import from_data
 from trainer import BaseTrainer, DataError, OptsError
@@ -160,7 +161,7 @@ def init_model(
 ) -> nn.Module:
     vocab_size = vocab_size or from_data(self, "vocab_size", "vocab_size")
     context = context or from_data(self, "context", "context")
-    spec = self.data_spec if isinstance(self.data_spec, dict) else {}
+    spec = spec_of(self)
     if vocab_size < (needed := spec.get("vocab_size") or spec.get("num_classes") or 0):
         raise DataError(f"gpt: model.vocab_size is {vocab_size}, but the data has {needed} ids")
     return GPT(vocab_size, context, layers, heads, width, dropout, bias, rotary, ngrams, ngram_rows)

@@ -16,7 +16,8 @@ import torch
 from pydantic import Field
 from torch import nn
 
-from module_maps._hub import NameOrFolder
+from module_maps._data_spec import spec_of
+from module_maps._hub import NameOrFolder, positions_of
 from module_maps._preprocessing import as_pair, write_image_processor
 from module_maps._revisions import revision_for
 from module_maps.models._hf.export import write_model, write_tokenizer
@@ -68,7 +69,7 @@ def init_model(
     dtype: Dtype = "fp32",
     lora: LoraOptions = False,
 ) -> nn.Module:
-    spec = _spec(self)
+    spec = spec_of(self)
     task = task or _task_of(spec)
     if task == "sequence_classification" and "pad_token_id" in spec:
         # A decoder finds the last token of each text by it.
@@ -92,15 +93,11 @@ def init_model(
 
 
 def write_deployable(self: BaseTrainer, folder: Path) -> None:
-    spec = _spec(self)
+    spec = spec_of(self)
     write_model(self.model, folder, spec.get("end_token_id"))
     write_image_processor(spec, folder)
     if "tokenizer" in spec:
         write_tokenizer(self, folder)
-
-
-def _spec(trainer: BaseTrainer) -> dict[str, Any]:
-    return trainer.data_spec if isinstance(trainer.data_spec, dict) else {}
 
 
 def _task_of(spec: dict[str, Any]) -> Task:
@@ -157,8 +154,7 @@ def _check_tokens_fit(model: Any, spec: dict[str, Any], name: str) -> None:
             f"the data has {spec['vocab_size']} different tokens, and {name} knows "
             f"{config.vocab_size}. Use the model's own tokenizer."
         )
-    positions = getattr(config, "max_position_embeddings", None) or 0
-    if (spec.get("context") or 0) > positions > 0:
+    if (positions := positions_of(config)) and (spec.get("context") or 0) > positions:
         raise DataError(
             f"the data's context is {spec['context']} tokens, and {name} takes at most "
             f"{positions}. Set input.context={positions}."

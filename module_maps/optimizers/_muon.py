@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
-from module_maps.optimizers._stepping import GroupwiseOptimizer, whole
+from module_maps._sharding import sharded_like, whole
+from module_maps.optimizers._stepping import GroupwiseOptimizer
 
 Scaling = Literal["original", "match_rms_adamw"]
 
@@ -54,7 +55,7 @@ class Muon(GroupwiseOptimizer):
             for (weight, _), step in zip(
                 pairs, orthogonalized(stacked, group["ns_steps"]), strict=True
             ):
-                weight.add_(_laid_out_like(weight, step.reshape(weight.shape)), alpha=-rate)
+                weight.add_(sharded_like(step.reshape(weight.shape), weight), alpha=-rate)
 
     def _step_adamw(
         self, group: dict[str, Any], weights: list[Tensor], grads: list[Tensor]
@@ -96,11 +97,3 @@ def _scale(rows: int, columns: int, scaling: Scaling) -> float:
     if scaling == "original":
         return math.sqrt(max(1, rows / columns))
     return 0.2 * math.sqrt(max(rows, columns))
-
-
-def _laid_out_like(weight: Any, tensor: Tensor) -> Tensor:
-    if not hasattr(weight, "device_mesh"):
-        return tensor
-    from torch.distributed.tensor import distribute_tensor
-
-    return distribute_tensor(tensor, weight.device_mesh, weight.placements, src_data_rank=None)

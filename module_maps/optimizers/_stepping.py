@@ -6,6 +6,8 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from module_maps._sharding import alike
+
 #: The decay of a running average.
 Beta = Annotated[float, Field(ge=0, lt=1)]
 
@@ -18,12 +20,9 @@ class GroupwiseOptimizer(torch.optim.Optimizer):
         loss = None if closure is None else closure()
         with torch.no_grad():
             for group in self.param_groups:
-                # Under fsdp, one kernel can't take both shards and replicated scalars.
-                by_type: dict[type, list[Any]] = {}
-                for parameter in group["params"]:
-                    if parameter.grad is not None:
-                        by_type.setdefault(type(parameter), []).append(parameter)
-                for weights in by_type.values():
+                moved = [each for each in group["params"] if each.grad is not None]
+                for places in alike(moved):
+                    weights = [moved[place] for place in places]
                     self.step_group(group, weights, [_dense(weight.grad) for weight in weights])
         return loss
 
@@ -33,11 +32,6 @@ class GroupwiseOptimizer(torch.optim.Optimizer):
             if name not in self.state[weight]:
                 self.state[weight][name] = torch.zeros_like(weight)
         return [self.state[weight][name] for weight in weights]
-
-
-def whole(tensor: Any) -> Tensor:
-    """All of a tensor that fsdp may have sharded."""
-    return tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
 
 
 def _dense(gradient: Tensor) -> Tensor:

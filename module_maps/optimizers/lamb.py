@@ -7,7 +7,8 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
-from module_maps.optimizers._stepping import Beta, GroupwiseOptimizer, whole
+from module_maps._sharding import whole
+from module_maps.optimizers._stepping import Beta, GroupwiseOptimizer
 from trainer import BaseTrainer, Group, parameter_groups
 
 

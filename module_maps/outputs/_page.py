@@ -3,6 +3,7 @@
 import logging
 from typing import Any
 
+from module_maps._data_spec import spec_of
 from module_maps.outputs._predictions import Predictions
 from module_maps.outputs._texts import Texts, can_write
 from trainer import BaseTrainer, draw_report, examine
@@ -14,7 +15,7 @@ _log = logging.getLogger("modmap")
 
 def with_report(trainer: BaseTrainer, result: dict[str, Any]) -> dict[str, Any]:
     """`result`, naming the report by its place in the run folder, which may be moved."""
-    spec = trainer.data_spec if isinstance(trainer.data_spec, dict) else {}
+    spec = spec_of(trainer)
     if not result.keys() & {"sample", "samples"}:
         if can_write(spec):
             examine(trainer, Texts(trainer, spec))

@@ -6,9 +6,8 @@ from typing import Any
 
 from module_maps._hub import load_tokenizer_of
 from module_maps._labels import NO_TARGET
-from module_maps._writing import written_ids
+from module_maps._writing import written_ids, written_text
 from module_maps.forward_passes._pairs import split_pair
-from module_maps.inputs._tokens import written_text
 from trainer import BaseTrainer
 
 _TEMPERATURE = 0.8

@@ -7,13 +7,14 @@ from typing import Any
 
 from pydantic import NonNegativeFloat, PositiveInt
 
+from module_maps._data_spec import spec_of
 from module_maps._writing import check_characters, written_characters
 from module_maps.outputs._page import with_report
 from trainer import BaseTrainer, DataError
 
 
 def check_output(self: BaseTrainer, *, prompt: str = "") -> None:
-    spec = self.data_spec if isinstance(self.data_spec, dict) else {}
+    spec = spec_of(self)
     if not {"vocabulary", "context"} <= spec.keys():
         raise DataError("text_sample needs an input with a vocabulary and a context, such as text")
     check_characters(prompt, spec["vocabulary"], "output.prompt")

@@ -1,9 +1,6 @@
 """blurpool, squeeze_excite and stochastic_depth, and the weights of a rebuilt model."""
 
 import copy
-import json
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -15,6 +12,7 @@ from torch.utils.data import TensorDataset
 from tests.algorithms.kit import listed, seeded, train_a_copy
 from tests.engine.kit import labelled, sgd
 from tests.module_maps import experiments
+from tests.ranks import on_ranks
 from tests.support import write
 from trainer import CheckpointError, OptsError, load_run
 
@@ -160,13 +158,15 @@ def test_init_from_and_load_run_follow_an_algorithm_that_renames_the_weights():
     torch.testing.assert_close(load_run("next").model.state_dict(), first, rtol=0, atol=0)
 
 
+def loss_of_the_rebuilt_model():
+    inputs, labels = torch.load("test.pt")
+    return torch.nn.functional.cross_entropy(load_run("run").model(inputs), labels).item()
+
+
 def test_a_rebuilt_model_gives_its_logged_loss_in_a_new_process():
     algorithms = "blurpool", "squeeze_excite", "stochastic_depth", {"name": "ema", "decay": 0.5}
     run = experiments.train(listed(*algorithms), model={**RESNET, "stem": "imagenet"}, steps=4)
     torch.save(run.get_input_dataset("test").tensors, "test.pt")
-    script = (
-        "import torch, trainer; x, y = torch.load('test.pt');"
-        "print(torch.nn.functional.cross_entropy(trainer.load_run('run').model(x), y).item())"
-    )
-    printed = subprocess.check_output([sys.executable, "-c", script], timeout=300)
-    assert json.loads(printed) == pytest.approx(run.metrics["test_loss"], rel=1e-5)
+    assert on_ranks(1, loss_of_the_rebuilt_model) == [
+        pytest.approx(run.metrics["test_loss"], rel=1e-5)
+    ]

@@ -191,3 +191,17 @@ def test_a_template_that_tells_the_date_gives_the_same_data_every_day():
     tokenizer = save_tokenizer(template="{{ strftime_now('%d %b %Y') }}" + CHATML)
     write_lines([TWO_TURNS])
     assert tokenizer.decode(samples()[0][0]).startswith("01 Jan 2025<turn>")
+
+
+def test_a_chat_with_tools_gets_the_tokenizers_template_for_tools():
+    listing = "{% for tool in tools %}{{ tool.name }}\n{% endfor %}"
+    tokenizer = save_tokenizer(template={"default": CHATML, "tool_use": listing + CHATML})
+    records = [TWO_TURNS, TWO_TURNS | {"tools": [{"name": "dog"}]}]
+    write_lines(records)
+    for record, sample in zip(records, samples(), strict=True):
+        written = tokenizer.apply_chat_template(record["messages"], record.get("tools"))
+        assert sample[0].tolist() == written["input_ids"][: len(sample[0])]
+        assert trained_text(tokenizer, sample) == "sat on<stop>|the cat<stop>|"
+    save_tokenizer("other", template={"rag": CHATML})
+    with pytest.raises(OptsError, match="rag, and no default"):
+        samples(tokenizer="./other")

@@ -63,6 +63,7 @@ def test_the_recipe_follows_a_plain_transformers_and_peft_loop():
     write_lines({"prompt": prompt, "completion": completion} for prompt, completion in pairs)
     overrides = [
         *("input.path=chats.jsonl", f"model.model_name={name}", "model.dropout=0"),
+        "model.config.n_layer=1",
         *("epoch_iter.num_steps=20", "epoch_iter.shuffle=false", "distributed.num_gpus=0"),
         *("epoch_iter.global_batch_size=3", "epoch_iter.batch_per_device=2"),
         *("update.schedule=constant", "update.warmup=0"),
@@ -74,7 +75,7 @@ def test_the_recipe_follows_a_plain_transformers_and_peft_loop():
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     lora = peft.LoraConfig(r=16, lora_alpha=32, target_modules="all-linear", fan_in_fan_out=True)
     model = peft.get_peft_model(
-        transformers.AutoModelForCausalLM.from_pretrained(name), lora
+        transformers.AutoModelForCausalLM.from_pretrained(name, n_layer=1), lora
     ).eval()
     assert not model.load_state_dict(first.weights, strict=False).unexpected_keys
     optimizer, expected = torch.optim.AdamW(model.parameters(), lr=2e-4, weight_decay=0), []

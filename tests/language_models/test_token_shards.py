@@ -122,7 +122,7 @@ MEASURING = """
     for folder, steps in (("small", 3), ("medium", 3), ("large", 40)):
         opts = {
             "input": {"input_name_py": {"name": "token_shards", "path": folder, "context": 256,
-                                        "test_fraction": 0}},
+                                        "test_fraction": 0}, "num_workers": 0},
             "model": {"model_name_py": "first.py", "forward_pass_py": "first.py",
                       "optimizer_py": {"name": "sgd", "lr": 0.1}},
             "epoch_iter": {"num_steps": steps, "global_batch_size": 256},

@@ -11,10 +11,13 @@ def problem(count):
     return nn.Linear(4, 3), torch.randn(count, 4), torch.randn(count, 4)
 
 
-def trained(count):
-    forward = {"name": "info_nce", "temperature": 0.5}
-    trainer = train("optimizer.lr=0.5", **given(*problem(count)), forward=forward, steps=3)
-    return trainer.model.state_dict(), trainer.metrics["test_loss"]
+def trained(counts):
+    forward, outcomes = {"name": "info_nce", "temperature": 0.5}, {}
+    for count in counts:
+        overrides = "optimizer.lr=0.5", f"output.folder=run{count}"
+        trainer = train(*overrides, **given(*problem(count)), forward=forward, steps=3)
+        outcomes[count] = trainer.model.state_dict(), trainer.metrics["test_loss"]
+    return outcomes
 
 
 def by_definition(model, left, right):
@@ -22,9 +25,14 @@ def by_definition(model, left, right):
     return -sum((likeness.diag() / likeness.sum(axis)).log().mean() for axis in (0, 1)) / 2
 
 
-@pytest.mark.parametrize(("ranks", "count"), [(1, 8), (2, 8), (2, 5)])
-def test_any_ranks_contrast_the_whole_batch(ranks, count):
-    outcomes = on_ranks(ranks, trained, count) if ranks > 1 else [trained(count)]
+@pytest.mark.parametrize(("ranks", "counts"), [(1, [8]), (2, [8, 5])])
+def test_any_ranks_contrast_the_whole_batch(ranks, counts):
+    by_rank = on_ranks(ranks, trained, counts) if ranks > 1 else [trained(counts)]
+    for count in counts:
+        assert_follows_the_definition(count, [outcomes[count] for outcomes in by_rank])
+
+
+def assert_follows_the_definition(count, outcomes):
     model, *views = problem(count)
     optimizer, losses = torch.optim.SGD(model.parameters(), 0.5), []
     for _ in range(3):
@@ -32,7 +40,7 @@ def test_any_ranks_contrast_the_whole_batch(ranks, count):
         (loss := by_definition(model, *views)).backward()
         optimizer.step()
         losses.append(loss.item())
-    assert logged("train_loss") == pytest.approx(losses, rel=1e-5)
+    assert logged("train_loss", f"run{count}") == pytest.approx(losses, rel=1e-5)
     for weights, test_loss in outcomes:
         torch.testing.assert_close(weights, model.state_dict())
         assert test_loss == pytest.approx(by_definition(model, *views).item(), rel=1e-5)

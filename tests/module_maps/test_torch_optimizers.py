@@ -69,8 +69,12 @@ def weights_or_refusals(strategy):
     return found
 
 
+def under_each_strategy():
+    return [weights_or_refusals(each) for each in ("ddp", "fsdp")]
+
+
 def test_under_fsdp_it_equals_ddp_or_is_refused():
-    whole, sharded = (on_ranks(2, weights_or_refusals, each)[0] for each in ("ddp", "fsdp"))
+    whole, sharded = on_ranks(2, under_each_strategy)[0]
     for name in ("LBFGS", "Adafactor", "Rprop"):
         assert "set distributed.strategy=ddp" in sharded.pop(name)
         assert isinstance(whole.pop(name), dict)

@@ -225,3 +225,20 @@ def test_bad_options_are_refused_at_assembly(lora, message):
 def test_a_target_that_the_model_lacks_is_refused():
     with pytest.raises(OptsError, match=r"model\.lora: .*q_proj"):
         get_trainer(kit.language(kit.gpt2(), lora={"target_modules": ["q_proj"]})).run()
+
+
+@pytest.mark.parametrize(
+    "lora",
+    [
+        {"target_modules": ["lm_head"]},
+        {"target_modules": ["wte"]},
+        {"target_modules": ["wte"], "ensure_weight_tying": True},
+        {"modules_to_save": ["lm_head"]},
+    ],
+)
+@pytest.mark.filterwarnings("ignore::UserWarning:peft")
+def test_merging_what_was_learnt_on_a_tied_layer_leaves_the_other_alone(lora):
+    trainer = get_trainer(thawing(kit.language(kit.gpt2(), lora=lora, steps=3)))
+    trainer.run()
+    exported = AutoModelForCausalLM.from_pretrained(export_run("run"))
+    torch.testing.assert_close(logits(exported), logits(trainer.model))

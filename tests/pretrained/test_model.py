@@ -14,6 +14,7 @@ from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
     AutoModelForImageClassification,
+    AutoModelForSequenceClassification,
     AutoTokenizer,
     GenerationConfig,
     GPT2LMHeadModel,
@@ -31,6 +32,7 @@ from trainer import (
     export_run,
     get_trainer,
     load_run,
+    predict_run,
     read_metrics,
 )
 
@@ -250,6 +252,62 @@ def test_tokens_that_the_model_has_no_place_for_are_refused(override, message):
     write("wide.txt", "".join(map(chr, range(48, 98))) * 5)
     with pytest.raises(DataError, match=message):
         get_trainer(kit.language(kit.gpt2()), [override]).run()
+
+
+def saved_tiny(family, task, **settings):
+    config = AutoConfig.for_model(family, **settings)
+    task.from_config(config).save_pretrained(family)
+    kit.save_tokenizer(family, pads=False)
+    return str(Path(family).absolute())
+
+
+SIZES = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+GEMMA = SIZES | {"num_key_value_heads": 2, "head_dim": 4, "vocab_size": kit.VOCABULARY}
+
+
+def test_a_language_model_that_sees_the_next_token_is_refused():
+    folder = saved_tiny(
+        "gemma3_text", AutoModelForCausalLM, **GEMMA, use_bidirectional_attention=True
+    )
+    with pytest.raises(DataError, match="is an encoder"):
+        create(folder)
+
+
+def test_a_classifier_that_would_read_the_padding_is_refused():
+    sizes = {"d_model": 8, "d_inner": 8, "n_layer": 1, "n_head": 2, "vocab_size": kit.VOCABULARY}
+    opts = kit.moods(saved_tiny("xlnet", AutoModelForSequenceClassification, **sizes), dropout=0)
+    with pytest.raises(DataError, match=r"last position.*model\.config\.summary_type=first"):
+        train(opts, "run")
+    assert_padding_changes_nothing(opts, "model.config.summary_type=first")
+
+
+def test_a_classifier_of_text_and_images_is_told_the_pad_token():
+    parts = {
+        "text_config": GEMMA | {"pad_token_id": 0},
+        "vision_config": SIZES | {"image_size": 8, "patch_size": 4},
+        "mm_tokens_per_image": 4,
+    }
+    folder = saved_tiny("gemma3", AutoModelForSequenceClassification, **parts)
+    assert_padding_changes_nothing(kit.moods(folder, dropout=0))
+
+
+def assert_padding_changes_nothing(opts, *overrides):
+    brief = *overrides, "epoch_iter.num_steps=1"
+    unpadded = train(opts, "unpadded", *brief, "epoch_iter.batch_per_device=1")
+    torch.testing.assert_close(train(opts, "padded", *brief), unpadded, rtol=1e-4, atol=1e-5)
+
+
+def test_a_models_own_settings_for_writing_change_no_prediction():
+    data = {"name": "sft_dataset", "path": write("a.jsonl", '{"prompt": "so", "completion": " a"}')}
+    train(kit.experiment(data, kit.gpt2(), "sft", steps=1, lora=True), "run")
+    expected = predict_run("run", "the film", length=12)
+    settings = {
+        "no_repeat_ngram_size": 1,
+        "forced_eos_token_id": 2,
+        "return_dict_in_generate": True,
+    }
+    write("gpt2/generation_config.json", json.dumps(settings))
+    assert predict_run("run", "the film", length=12) == expected
 
 
 def test_a_damaged_weights_file_is_refused():

@@ -54,7 +54,10 @@ class TemplateFormat(PlainFormat):
     def __init__(self, tokenizer: Any, template: str) -> None:
         super().__init__(tokenizer)
         self.template = template
-        self._undated = _TODAY.sub(lambda found: repr(_DATE.strftime(found[2])), template)
+        self._undated = self._undated_for_tools = _undated(template)
+        # Of a tokenizer's named templates, the default one would leave the tools out.
+        if isinstance(own := tokenizer.chat_template, dict) and own.get("default") == template:
+            self._undated_for_tools = _undated(own.get("tool_use", template))
         probe = pair("input.chat_template", "Hello", _PLACEHOLDER)
         try:
             before, placeholder, after = self._render(probe, probe.messages).partition(_PLACEHOLDER)
@@ -102,7 +105,7 @@ class TemplateFormat(PlainFormat):
             return self.tokenizer.apply_chat_template(
                 messages,
                 tools=chat.tools,
-                chat_template=self._undated,
+                chat_template=self._undated_for_tools if chat.tools else self._undated,
                 add_generation_prompt=asks,
                 tokenize=False,
             )
@@ -112,3 +115,7 @@ class TemplateFormat(PlainFormat):
 
 def chat_format(tokenizer: Any, template: str | None) -> PlainFormat:
     return TemplateFormat(tokenizer, template) if template else PlainFormat(tokenizer)
+
+
+def _undated(template: str) -> str:
+    return _TODAY.sub(lambda found: repr(_DATE.strftime(found[2])), template)

@@ -21,7 +21,7 @@ def write_model(model: Any, folder: Path, end_token_id: int | None) -> None:
     is_adapter = hasattr(model, "frozen_base")
     if is_adapter and not _adapter_holds_all_changes(model):
         _log.info("Training changed the base too, so the adapter is merged into a whole model.")
-        model, is_adapter = copy.deepcopy(model).merge_and_unload(), False
+        model, is_adapter = _merged(model), False
     with quietly():
         if is_adapter:
             model.save_pretrained(
@@ -43,11 +43,24 @@ def write_model(model: Any, folder: Path, end_token_id: int | None) -> None:
 def write_tokenizer(trainer: BaseTrainer, folder: Path) -> None:
     """As training used it."""
     spec, tokenizer = trainer.data_spec, load_tokenizer_of(trainer)
-    tokenizer.chat_template = spec.get("chat_template") or tokenizer.chat_template
+    own, used = tokenizer.chat_template, spec.get("chat_template")
+    if used and used != (own.get("default") if isinstance(own, dict) else own):
+        tokenizer.chat_template = used
     if "pad_token_id" in spec:
         tokenizer.pad_token = tokenizer.convert_ids_to_tokens(spec["pad_token_id"])
         tokenizer.padding_side, tokenizer.model_max_length = "right", spec["context"]
     tokenizer.save_pretrained(folder)
+
+
+def _merged(adapted: Any) -> Any:
+    """An adapter on one of two tied layers must not be merged into both."""
+    model = copy.deepcopy(adapted)
+    if model.can_generate():
+        ends = [model.get_input_embeddings(), model.get_output_embeddings()]
+        first, last = (getattr(each, "base_layer", each) for each in ends)
+        if [first, last] != ends and first.weight is last.weight:
+            last.weight = copy.deepcopy(last.weight)
+    return model.merge_and_unload()
 
 
 def _adapter_holds_all_changes(model: Any) -> bool:

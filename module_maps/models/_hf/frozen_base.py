@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from module_maps._revisions import RECORD
+from module_maps._sharding import is_sharded, sharded_like
 from module_maps.models._hf.pretrained import Pretrained
 from trainer import CheckpointError
 
@@ -52,7 +53,7 @@ class FrozenBase:
         """The base's weights that `state` has other values for. Under fsdp, every rank must ask."""
         weights = {k: state[prefix + k] for k in self._names if prefix + k in state}
         flags = [self._differs(name, weight) for name, weight in weights.items()]
-        shard = next(filter(_is_sharded, weights.values()), None)
+        shard = next(filter(is_sharded, weights.values()), None)
         if shard is not None:
             counts = torch.tensor(flags, dtype=torch.int32, device=shard.device)
             torch.distributed.all_reduce(counts, group=shard.device_mesh.get_group())
@@ -62,7 +63,7 @@ class FrozenBase:
     def _differs(self, name: str, weight: Any) -> bool:
         """By value, since a write through `.data` or by an optimizer may leave no other trace."""
         sums = self._sums[self._names[name]]
-        if _is_sharded(weight):
+        if is_sharded(weight):
             mesh, weight = weight.device_mesh, weight.to_local()
             start = -(-len(sums) // mesh.size()) * mesh.get_local_rank()
             sums = sums[start : start + len(weight)]
@@ -89,8 +90,9 @@ class FrozenBase:
         if stale := self.changed(live) - saved:
             originals = self._load_again()
             state.update({prefix + name: originals[self._names[name]] for name in stale})
+        # The core shards what it reads like the state dict, which these weights weren't in.
         for name in self._names.keys() & live.keys():
-            state[prefix + name] = _placed_like(state.get(prefix + name, live[name]), live[name])
+            state[prefix + name] = sharded_like(state.get(prefix + name, live[name]), live[name])
 
     def _load_again(self) -> dict[str, Any]:
         with torch.random.fork_rng(devices=[]):  # A new head draws numbers.
@@ -144,16 +146,3 @@ def _row_sums(weight: Tensor) -> Tensor:
     places = torch.arange(1, 2 * bits.shape[1], 2, device=bits.device)
     pieces = bits.split(max(1, _ELEMENTS_AT_ONCE // bits.shape[1]))
     return torch.cat([(piece * places).sum(1) for piece in pieces]).cpu()
-
-
-def _is_sharded(weight: Any) -> bool:
-    return hasattr(weight, "device_mesh")
-
-
-def _placed_like(value: Tensor, live: Any) -> Tensor:
-    """The core shards what it reads like the state dict, which this weight wasn't in."""
-    if not _is_sharded(live) or _is_sharded(value):
-        return value
-    from torch.distributed.tensor import distribute_tensor
-
-    return distribute_tensor(value.detach(), live.device_mesh, live.placements, src_data_rank=None)

@@ -15,10 +15,9 @@ from module_maps.models._hf.frozen_base import FrozenBase
 from module_maps.models._hf.pretrained import (
     Pretrained,
     hold_frozen_statistics,
-    nearest,
     switch_dropout_off,
 )
-from trainer import OptsError
+from trainer import OptsError, suggest
 
 
 def _checked(options: Any) -> Any:
@@ -30,7 +29,9 @@ def _checked(options: Any) -> Any:
     types = {field.name: hints[field.name] for field in dataclasses.fields(config)}
     for key, value in options.items():
         if key not in types:
-            raise OptsError(f"peft's LoraConfig has no option {key!r}. {nearest(key, types)}")
+            raise OptsError(
+                f"peft's LoraConfig has no option {key!r}. {suggest(key, types, 'Keys')}"
+            )
         if isinstance(value, dict):
             continue  # peft makes its own classes of these.
         # In a tuple, because pydantic takes no config for a bare dataclass.

@@ -1,9 +1,7 @@
 """Loads a transformers model for a task, and accounts for every weight that its file lacks."""
 
-import difflib
 import logging
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -12,7 +10,7 @@ from torch import nn
 
 from module_maps._extras import import_extra
 from module_maps._hub import load, load_config
-from trainer import DataError, OptsError
+from trainer import DataError, OptsError, suggest
 
 Task = Literal["causal_lm", "sequence_classification", "image_classification"]
 Dtype = Literal["fp32", "bf16", "fp16"]
@@ -27,6 +25,12 @@ _DROPOUT = re.compile(r"dropout(_prob|_rate|_p)?$|pdrop$|^drop_rate$")
 #: These drop whole layers: they go off with the rest, but don't take its rate.
 _LAYER_DROP = re.compile(r"layerdrop|drop_path|drop_connect")
 
+#: The settings that make an encoder of a language model, as in EmbeddingGemma and XLNet.
+_SEEING_AHEAD = {
+    "is_causal": (False,),
+    "use_bidirectional_attention": (True, "all"),
+    "attn_type": ("bi",),
+}
 _log = logging.getLogger("modmap")
 
 
@@ -48,6 +52,11 @@ class Pretrained:
         self._configure(config)
         if task == "causal_lm":
             self._check_is_causal(config)
+        elif getattr(config, "summary_type", None) == "last":
+            raise DataError(
+                f"{self.name} classifies by the last position, which is padding for all but a "
+                "batch's longest text. Set model.config.summary_type=first, or name another model."
+            )
         model, report = load(
             _AUTO_CLASSES[task],
             self.name,
@@ -71,6 +80,8 @@ class Pretrained:
         if self.dropout is not None:
             _set_dropout(config, self.dropout)
         _override(config, self.overrides, "model.config")
+        if "pad_token_id" in self.overrides:  # A model of text and images looks for it there.
+            config.get_text_config().pad_token_id = self.overrides["pad_token_id"]
         if self.classes is not None:
             config.id2label = dict(enumerate(self.classes))
             config.label2id = {name: place for place, name in enumerate(self.classes)}
@@ -105,8 +116,12 @@ class Pretrained:
     def _check_is_causal(self, config: Any) -> None:
         """transformers also builds a language model of an encoder, which sees the next token."""
         auto = import_extra("transformers.models.auto.modeling_auto", "hf")
-        is_encoder = config.model_type in auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
-        if config.is_encoder_decoder or (is_encoder and not getattr(config, "is_decoder", False)):
+        is_masked = config.model_type in auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
+        settings = config.get_text_config().to_dict()
+        is_encoder = (is_masked and not settings.get("is_decoder")) or any(
+            settings.get(key) in values for key, values in _SEEING_AHEAD.items()
+        )
+        if config.is_encoder_decoder or is_encoder:
             kind = "an encoder with a decoder" if config.is_encoder_decoder else "an encoder"
             raise DataError(f"{self.name} is {kind}. For tokens, name a causal language model.")
 
@@ -164,7 +179,7 @@ def _override(config: Any, overrides: dict[str, Any], path: str) -> None:
         key = "_attn_implementation" if key == "attn_implementation" else key
         if not hasattr(config, key) and key != "pad_token_id":
             known = [name for name in config.to_dict() if not name.startswith("_")]
-            raise OptsError(f"{path}.{key}: unknown key. {nearest(key, known)}")
+            raise OptsError(f"{path}.{key}: unknown key. {suggest(key, known, 'Keys')}")
         if isinstance(value, dict) and hasattr(getattr(config, key), "model_type"):
             _override(getattr(config, key), value, f"{path}.{key}")
             continue
@@ -172,12 +187,6 @@ def _override(config: Any, overrides: dict[str, Any], path: str) -> None:
             setattr(config, key, value)
         except Exception as error:  # Its check of types raises nothing narrower.
             raise OptsError(f"{path}.{key}: {str(error).splitlines()[-1].strip()}") from None
-
-
-def nearest(key: str, known: Iterable[str]) -> str:
-    keys = sorted(known)
-    guess = "".join(f"Did you mean {each!r}? " for each in difflib.get_close_matches(key, keys, 1))
-    return f"{guess}Keys: {', '.join(keys)}."
 
 
 def _some(keys: list[str]) -> str:
