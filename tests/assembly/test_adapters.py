@@ -10,7 +10,7 @@ from torch import nn
 
 from tests.opts.examples import received, refusal, tiny, write_json
 from tests.support import write
-from trainer import OptsError, get_trainer, registerModuleMap
+from trainer import OptsError, get_trainer, predict_run, registerModuleMap
 
 CODE = """
     from __future__ import annotations
@@ -197,6 +197,27 @@ def test_a_val_split_that_is_written_out_is_scored_under_the_meters_names(overri
     assert [metrics[f"val_{logged}"] for logged in names.values()] == [size] * len(names)
     with pytest.raises(OptsError, match="Did you mean 'val_mean_iou'"):
         get_trainer(opts, ["output.best={metric: val_miou, mode: max}"]).run()
+
+
+@pytest.mark.parametrize("indent", ["", "    "], ids=["in its file", "in the class"])
+def test_a_data_set_class_can_read_new_inputs(indent):
+    write(
+        "ones.py",
+        f"""
+        import torch
+        class Ones(torch.utils.data.TensorDataset):
+            def __init__(self, value=1.0):
+                super().__init__(torch.full((2, 1), value), torch.zeros(2, dtype=torch.long))
+            def continue_text(self): "Not what predict calls."
+        {indent}def make_predictions(self, source):
+        {indent}    return dict(prediction=self.predict_dataset(Ones(float(source)))[:, 0])
+        """,
+    )
+    model = {"name": "torch.nn:Linear", "in_features": 1, "out_features": 2}
+    trainer = get_trainer(tiny(model={"model_name_py": model}), ["input=ones.py:Ones"])
+    trainer.run()
+    expected = (3 * trainer.model.weight[0, 0] + trainer.model.bias[0]).item()
+    assert predict_run(trainer.folder, "3")["prediction"] == pytest.approx([expected] * 2)
 
 
 def test_class_weights_are_written_as_a_list():

@@ -1,6 +1,7 @@
 """Lets an ordinary class or factory stand in for a stage, a callback or an algorithm."""
 
 import difflib
+import inspect
 import logging
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -11,6 +12,7 @@ from pydantic import ConfigDict, with_config
 from typing_extensions import TypedDict
 
 from trainer.assembly.blueprint import Blueprint, Part
+from trainer.assembly.kinds import METHOD_PARAMETERS
 from trainer.engine.data_spec import describe_dataset
 from trainer.engine.events import check_listener
 from trainer.engine.groups import parameter_groups
@@ -176,7 +178,19 @@ def adapt_input(factory: Callable[..., Any]) -> Blueprint:
             gen_input_builder_fun, read_signature(gen_input_builder_fun, 3)
         ),
     }
-    return Blueprint(parts, check=check)
+    return Blueprint(parts | _readers_of_new_inputs(factory), check=check)
+
+
+def _readers_of_new_inputs(factory: Callable[..., Any]) -> dict[str, Part]:
+    """What `modmap predict` calls, from the class or else its file. Their `self` is the trainer."""
+    parts = {}
+    for name in ("make_predictions", "continue_text"):
+        function = getattr(factory, name, getattr(inspect.getmodule(factory), name, None))
+        supplied = 1 + len(METHOD_PARAMETERS[name])
+        # One of another form is the data set's own business.
+        if inspect.isfunction(function) and function.__code__.co_argcount == supplied:
+            parts[name] = Part(function, read_signature(function, supplied))
+    return parts
 
 
 def _splits_type(signature: Signature) -> Any:
