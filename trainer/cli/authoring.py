@@ -5,11 +5,12 @@ import shlex
 
 import click
 
+from trainer.cli import completing
 from trainer.cli.arguments import takes_maps
 
 
 @click.command()
-@click.argument("kind")
+@click.argument("kind", shell_complete=completing.kinds)
 @click.argument("name")
 def new(kind: str, name: str) -> None:
     """Write NAME.py, a working module of that KIND to start from.

@@ -1,12 +1,22 @@
 """The commands. Each imports what it needs itself, so that `--help` doesn't wait for torch."""
 
+import io
 import shlex
 import sys
 from typing import Any
 
 import click
 
-from trainer.cli import authoring, profiling, reporting, sweeping, tokenizing, using, verifying
+from trainer.cli import (
+    authoring,
+    completing,
+    profiling,
+    reporting,
+    sweeping,
+    tokenizing,
+    using,
+    verifying,
+)
 from trainer.cli.arguments import takes_maps, takes_opts
 from trainer.errors import ChangedRunError, ModmapError, RunStopped
 
@@ -33,6 +43,8 @@ class _Commands(click.Group):
 @click.version_option(package_name="module-map-trainer")
 def main() -> None:
     """Assemble a PyTorch trainer from an opts file, and run it. Try `modmap run quickstart`."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name that it can't show ends no run.
 
 
 main.add_command(using.eval_)
@@ -83,7 +95,7 @@ def run(opts: str, overrides: tuple[str, ...], fresh: bool, accept_changed_code:
 
 
 @main.command("list")
-@click.argument("kind", required=False)
+@click.argument("kind", required=False, shell_complete=completing.kinds)
 @takes_maps
 def list_(kind: str | None, maps: tuple[str, ...]) -> None:
     """List the modules and recipes, or those of one KIND."""
@@ -94,7 +106,7 @@ def list_(kind: str | None, maps: tuple[str, ...]) -> None:
 
 
 @main.command()
-@click.argument("name")
+@click.argument("name", shell_complete=completing.modules)
 @takes_maps
 def show(name: str, maps: tuple[str, ...]) -> None:
     """Show a module's options and presets, or a recipe's opts."""

@@ -2,14 +2,20 @@
 
 import json
 import sys
-from pathlib import Path
 
 import click
 
+from trainer.cli.arguments import takes_run
+
 
 @click.command()
-@click.argument("run")
-@click.option("--to", metavar="FILE", help="Where to write it. By default, in the run folder.")
+@takes_run
+@click.option(
+    "--to",
+    metavar="FILE",
+    type=click.Path(),
+    help="Where to write it. By default, in the run folder.",
+)
 def report(run: str, to: str | None) -> None:
     """Draw the report of a finished, live or crashed run, and print its path."""
     from trainer.cli.display import show_log
@@ -20,10 +26,12 @@ def report(run: str, to: str | None) -> None:
 
 
 @click.command()
-@click.argument("folders", nargs=-1, required=True, metavar="FOLDER...")
+@click.argument("folders", nargs=-1, required=True, metavar="FOLDER...", type=click.Path())
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with every run.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
-@click.option("--html", metavar="FILE", help="Also write a page with the curves overlaid.")
+@click.option(
+    "--html", metavar="FILE", type=click.Path(), help="Also write a page with the curves overlaid."
+)
 def compare(folders: tuple[str, ...], as_json: bool, as_csv: bool, html: str | None) -> None:
     """Compare runs: the opts that differ, and each metric over the seeds.
 
@@ -40,7 +48,7 @@ def compare(folders: tuple[str, ...], as_json: bool, as_csv: bool, html: str | N
     show_log()
     comparison = compare_runs(folders)
     if html is not None:
-        draw_comparison(comparison, Path(html))
+        draw_comparison(comparison, html)
     if as_json:
         print(json.dumps(comparison.as_dict(), indent=2))
     elif as_csv:

@@ -5,12 +5,13 @@ import sys
 
 import click
 
-from trainer.cli.arguments import takes_overrides
+from trainer.cli import completing
+from trainer.cli.arguments import takes_overrides, takes_run
 from trainer.cli.aside import printing_aside
 
 
 @click.command("eval")
-@click.argument("run")
+@takes_run
 @takes_overrides
 @click.option("--json", "as_json", is_flag=True, help="Print the metrics as JSON.")
 def eval_(run: str, overrides: tuple[str, ...], as_json: bool) -> None:
@@ -33,8 +34,8 @@ def eval_(run: str, overrides: tuple[str, ...], as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("run")
-@click.argument("source", metavar="INPUT")
+@takes_run
+@click.argument("source", metavar="INPUT", shell_complete=completing.paths)
 @takes_overrides
 @click.option("--length", type=click.IntRange(1), default=200, help="Most tokens for a prompt.")
 @click.option("--temperature", type=click.FloatRange(0), default=0.0, help="0 takes the likeliest.")
@@ -60,9 +61,9 @@ def predict(
 
 
 @click.command()
-@click.argument("run")
+@takes_run
 @takes_overrides
-@click.option("--to", metavar="PATH", help="Where to write it. By default, in the run folder.")
+@click.option("--to", type=click.Path(), help="Where to write it. By default, in the run folder.")
 def export(run: str, overrides: tuple[str, ...], to: str | None) -> None:
     """Write a run's model so that it loads without modmap, and print its path."""
     from trainer.cli.display import show_log
