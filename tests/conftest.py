@@ -1,15 +1,24 @@
 import logging
+import os
 
 import pytest
 
+from tests.forks import skip_fsync
 from trainer import MODULE_MAPS, registry
 
 
+@pytest.fixture(autouse=True, scope="session")
+def own_cache_and_no_waiting_for_the_disk(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MODMAP_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
+        patch.setattr(os, "fsync", skip_fsync)
+        yield
+
+
 @pytest.fixture(autouse=True)
-def own_directory_and_maps(tmp_path, tmp_path_factory, monkeypatch):
+def own_directory_and_maps(tmp_path, monkeypatch):
     """Each test works in a new directory, and what it registers goes with it."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("MODMAP_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
     registered, decorated = list(MODULE_MAPS), dict(registry.entries)
     yield
     MODULE_MAPS[:] = registered

@@ -10,6 +10,7 @@ import commands
 import effects
 import images
 import language_models
+import long_runs
 import overhead
 import peers
 import quality
@@ -104,6 +105,16 @@ def quality_(names, **data):
 def commands_(names):
     """A sweep against its trials run one by one, and how long each command takes."""
     print_measurements(commands.MEASUREMENTS, names)
+
+
+@bench.command("long")
+@click.argument("names", nargs=-1, type=click.Choice(list(long_runs.RUNS)))
+@click.option("--steps", type=click.IntRange(2000), default=200_000, show_default=True)
+def long_(names, steps):
+    """What a long run holds, and its time a step, early and late."""
+    print_row(*long_runs.HEADINGS, is_heading=True)
+    for name in names or long_runs.RUNS:
+        print_row(*long_runs.measure(name, steps))
 
 
 @bench.command("overhead")
