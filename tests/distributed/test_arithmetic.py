@@ -11,6 +11,7 @@ from torch import nn
 from torch.nn import functional
 
 from tests.distributed import kit
+from tests.distributed.kept_ranks import on_kept_ranks
 from tests.distributed.kit import Weight, mlp, rows, squared_error, train, under_both
 from tests.ranks import on_ranks
 from trainer import OptsError, TrainingError
@@ -32,7 +33,7 @@ def _uneven_targets(strategy, shape):
 @under_both
 @pytest.mark.parametrize("shape", [(), (1,)])
 def test_ranks_count_by_the_weight_of_their_share(strategy, shape):
-    for rank in on_ranks(2, _uneven_targets, strategy, shape):
+    for rank in on_kept_ranks(2, _uneven_targets, strategy, shape):
         assert rank.weights["w"].item() == pytest.approx(0.5)
 
 
@@ -44,7 +45,7 @@ def _short_last_batch(strategy):
 
 @under_both
 def test_a_rank_with_no_share_of_the_last_batch_adds_nothing(strategy):
-    for rank in on_ranks(3, _short_last_batch, strategy):
+    for rank in on_kept_ranks(3, _short_last_batch, strategy):
         assert rank.weights["w"].item() == pytest.approx(-2)
 
 
@@ -61,7 +62,7 @@ def _accuracy(strategy, count):
 @under_both
 @pytest.mark.parametrize("count", [5, 1])
 def test_evaluation_counts_each_sample_once(strategy, count):
-    for metrics in on_ranks(2, _accuracy, strategy, count):
+    for metrics in on_kept_ranks(2, _accuracy, strategy, count):
         assert metrics["test_accuracy"] == pytest.approx(1 / count)
         assert metrics["test_loss"] == pytest.approx(0.5 + (count - 1) / count)
 
@@ -74,7 +75,7 @@ def _cosine(*options):
 @pytest.mark.parametrize("micro_batch", [1, 2])
 def test_the_schedule_ignores_ranks_and_accumulation(strategy, micro_batch):
     options = f"distributed.strategy={strategy}", f"epoch_iter.batch_per_device={micro_batch}"
-    on_ranks(2, _cosine, *options)
+    on_kept_ranks(2, _cosine, *options)
     expected = [0.05 * (1 + math.cos(math.pi * step / 10)) for step in range(10)]
     assert kit.logged("lr") == pytest.approx(expected)
 
@@ -94,7 +95,7 @@ def _batch_norm(strategy):
 
 @under_both
 def test_the_logged_metric_is_that_of_the_saved_buffers(strategy):
-    ranks = on_ranks(2, _batch_norm, strategy)
+    ranks = on_kept_ranks(2, _batch_norm, strategy)
     model = _normed().eval()
     model.load_state_dict(kit.saved_weights())
     expected = squared_error(model, torch.utils.data.default_collate(_two_centres())).item()
@@ -115,7 +116,9 @@ def _by_another_method(strategy):
 
 @under_both
 def test_a_method_other_than_forward_is_synced(strategy):
-    assert [rank.weights["w"].item() for rank in on_ranks(2, _by_another_method, strategy)] == [
+    assert [
+        rank.weights["w"].item() for rank in on_kept_ranks(2, _by_another_method, strategy)
+    ] == [
         -2,
         -2,
     ]
@@ -149,7 +152,7 @@ def _one_rank_masked(strategy):
 
 @under_both
 def test_a_rank_whose_labels_are_all_masked_adds_nothing(strategy):
-    ranks = on_ranks(2, _one_rank_masked, strategy)
+    ranks = on_kept_ranks(2, _one_rank_masked, strategy)
     kit.assert_all_hold(ranks, kit.plain_loop(mlp, _masked, kit.in_batches(rows(12), 4)))
 
 
@@ -195,7 +198,7 @@ def _overflowing(strategy):
 
 @under_both
 def test_an_fp16_overflow_on_one_rank_is_tried_again_on_all(strategy):
-    for rank in on_ranks(2, _overflowing, strategy):
+    for rank in on_kept_ranks(2, _overflowing, strategy):
         assert rank.weights["w"].item() == pytest.approx(-500, rel=1e-3)
 
 
@@ -207,7 +210,7 @@ def _clipped(strategy):
 @under_both
 def test_clipping_sees_the_whole_gradient(strategy):
     expected = kit.plain_loop(mlp, squared_error, kit.in_batches(rows(14), 4), clip=0.1)
-    kit.assert_all_hold(on_ranks(3, _clipped, strategy), expected)
+    kit.assert_all_hold(on_kept_ranks(3, _clipped, strategy), expected)
 
 
 def _numbers_reduced(strategy, micro_batch):
@@ -248,7 +251,7 @@ def _uneven_stream(strategy):
 
 @under_both
 def test_a_stream_may_end_sooner_on_one_rank(strategy):
-    ranks, data, model = on_ranks(2, _uneven_stream, strategy), rows(16), mlp()
+    ranks, data, model = on_kept_ranks(2, _uneven_stream, strategy), rows(16), mlp()
     steps = [[0, 1, 6, 7], [2, 3, 8, 9], [4, 5, 10, 11], [12, 13], [14, 15]]
     assert kit.joined_ids(ranks) == steps
     batches = [[data[index] for index in ids] for ids in steps]
@@ -270,7 +273,7 @@ def _common_stream(strategy):
 @under_both
 def test_one_stream_is_dealt_out(strategy):
     expected = kit.plain_loop(mlp, squared_error, kit.in_batches(rows(9), 4))
-    kit.assert_all_hold(on_ranks(2, _common_stream, strategy), expected)
+    kit.assert_all_hold(on_kept_ranks(2, _common_stream, strategy), expected)
 
 
 def _in_a_group_that_no_launcher_made():
@@ -281,7 +284,7 @@ def _in_a_group_that_no_launcher_made():
 
 
 def test_the_callers_process_group_is_used_rather_than_new_ranks():
-    ranks = on_ranks(2, _in_a_group_that_no_launcher_made)
+    ranks = on_kept_ranks(2, _in_a_group_that_no_launcher_made)
     assert [rank.ids for rank in ranks] == [{0: [0, 1]}, {0: [2, 3]}]
 
 

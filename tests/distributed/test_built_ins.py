@@ -3,7 +3,7 @@
 import pytest
 
 from tests.distributed import kit
-from tests.ranks import on_ranks
+from tests.distributed.kept_ranks import on_kept_ranks
 from tests.support import write
 from trainer import get_trainer
 
@@ -27,9 +27,9 @@ def test_a_gpt_ends_with_the_weights_and_sample_of_one_process(strategy):
         "parameter_update_py": {"name": "standard", "clip_norm": 0.5},
     }
     output = {"gen_output_py": {"name": "text_sample", "length": 12}, "folder": "run"}
-    (alone,) = on_ranks(1, _result, text, model, output, "output.folder=alone")
+    (alone,) = on_kept_ranks(1, _result, text, model, output, "output.folder=alone")
     options = f"distributed.strategy={strategy}", "distributed.activation_checkpointing=true"
-    for result in on_ranks(2, _result, text, model, output, *options):
+    for result in on_kept_ranks(2, _result, text, model, output, *options):
         assert result["sample"] == alone["sample"]
         assert result["metrics"]["test_loss"] == pytest.approx(alone["metrics"]["test_loss"])
     kit.assert_close(kit.saved_weights(), kit.saved_weights("alone"))
@@ -54,5 +54,5 @@ def test_the_strategies_agree(model, precision):
         output = {"gen_output_py": "summary", "folder": strategy}
         options = f"distributed.strategy={strategy}", f"runtime.precision={precision}"
         speed = "off" if precision == "bf16" else "auto"  # Other kernels would round otherwise.
-        on_ranks(2, _result, IMAGES, model, output, *options, f"runtime.speed={speed}")
+        on_kept_ranks(2, _result, IMAGES, model, output, *options, f"runtime.speed={speed}")
     kit.assert_close(kit.saved_weights("fsdp"), kit.saved_weights("ddp"))

@@ -5,6 +5,7 @@ import torch
 from torch import nn
 
 from tests.distributed import kit
+from tests.distributed.kept_ranks import on_kept_ranks
 from tests.distributed.kit import adamw, rows, squared_error, train, under_both
 from tests.ranks import on_ranks
 from trainer import OptsError, TrainingError
@@ -144,13 +145,13 @@ def _expected(case):
 @pytest.mark.parametrize("name", CASES)
 def test_the_weights_are_those_of_one_process(name, strategy, micro_batch):
     options = f"distributed.strategy={strategy}", f"epoch_iter.batch_per_device={micro_batch}"
-    kit.assert_all_hold(on_ranks(2, _train, CASES[name], *options), _expected(CASES[name]))
+    kit.assert_all_hold(on_kept_ranks(2, _train, CASES[name], *options), _expected(CASES[name]))
 
 
 @pytest.mark.parametrize("name", IRREGULAR_BLOCKS)
 def test_under_ddp_ranks_may_use_different_blocks(name):
     case = IRREGULAR_BLOCKS[name]
-    kit.assert_all_hold(on_ranks(2, _train, case), _expected(case))
+    kit.assert_all_hold(on_kept_ranks(2, _train, case), _expected(case))
 
 
 def _refusal(case, strategy="fsdp"):
@@ -216,7 +217,7 @@ def _idle_at_times(model, batch):
 def test_a_constant_loss_in_the_last_micro_batch_loses_no_gradient(strategy):
     options = f"distributed.strategy={strategy}", "epoch_iter.batch_per_device=1"
     case = Stack, _idle_at_times, None
-    kit.assert_all_hold(on_ranks(2, _train, case, *options), _expected(case))
+    kit.assert_all_hold(on_kept_ranks(2, _train, case, *options), _expected(case))
 
 
 def _with_a_gradient_penalty(model, batch):
@@ -231,7 +232,7 @@ def test_a_loss_may_hold_a_gradient_under_ddp_and_is_refused_under_fsdp():
     case = Stack, _with_a_gradient_penalty, None
     for message in on_ranks(2, _refusal, case):
         assert "took a gradient through blocks.2" in message
-    kit.assert_all_hold(on_ranks(2, _train, case), _expected(case))
+    kit.assert_all_hold(on_kept_ranks(2, _train, case), _expected(case))
 
 
 def _through_call_model(strategy):
@@ -247,7 +248,7 @@ def test_call_model_works_inside_the_forward_pass(strategy):
     def loss(model, batch):
         return (2 * model(batch["x"])).square().mean()
 
-    ranks = on_ranks(2, _through_call_model, strategy)
+    ranks = on_kept_ranks(2, _through_call_model, strategy)
     kit.assert_all_hold(ranks, kit.plain_loop(Stack, loss, kit.in_batches(rows(8), 4)))
 
 
@@ -285,7 +286,7 @@ def _train_sparse():
 
 def test_sparse_gradients_and_odd_buffers_work_under_ddp():
     expected = kit.plain_loop(Graph, _sparse_loss, kit.in_batches(rows(29), 4), _sparse_adam)
-    kit.assert_all_hold(on_ranks(2, _train_sparse), expected)
+    kit.assert_all_hold(on_kept_ranks(2, _train_sparse), expected)
 
 
 class Noisy(Block):
@@ -317,7 +318,9 @@ def _with_and_without_recomputing(strategy):
 
 @under_both
 def test_activation_checkpointing_runs_blocks_twice_and_changes_no_bit(strategy):
-    for (plain, calls), (recomputed, more) in on_ranks(2, _with_and_without_recomputing, strategy):
+    for (plain, calls), (recomputed, more) in on_kept_ranks(
+        2, _with_and_without_recomputing, strategy
+    ):
         assert (calls, more) == (8, 16)
         kit.assert_identical(recomputed, plain)
 
@@ -326,7 +329,7 @@ def test_activation_checkpointing_runs_blocks_twice_and_changes_no_bit(strategy)
 def test_activation_checkpointing_copes_with_odd_parameters(strategy):
     case = CASES["unfrozen later"]
     options = f"distributed.strategy={strategy}", "distributed.activation_checkpointing=true"
-    kit.assert_all_hold(on_ranks(2, _train, case, *options), _expected(case))
+    kit.assert_all_hold(on_kept_ranks(2, _train, case, *options), _expected(case))
 
 
 def test_activation_checkpointing_copes_with_a_gradient_inside_the_loss():
@@ -358,7 +361,7 @@ def _held(strategy):
 
 
 def test_under_fsdp_a_rank_holds_its_share_of_the_training_state():
-    assert max(on_ranks(4, _held, "fsdp")) < 0.3 * min(on_ranks(4, _held, "ddp"))
+    assert max(on_kept_ranks(4, _held, "fsdp")) < 0.3 * min(on_kept_ranks(4, _held, "ddp"))
 
 
 def _compiled_whole():
@@ -385,7 +388,7 @@ def _stopped_and_resumed(model, strategy):
 @under_both
 @pytest.mark.parametrize("model", [kit.mlp, _compiled_whole, _compiled_in_place, _compiled_layer])
 def test_the_plain_model_loads_the_saved_weights_strictly(model, strategy):
-    on_ranks(2, _stopped_and_resumed, model, strategy)
+    on_kept_ranks(2, _stopped_and_resumed, model, strategy)
     plain = kit.mlp()
     plain.load_state_dict(kit.saved_weights(), strict=True)
     expected = kit.plain_loop(kit.mlp, squared_error, kit.in_batches(rows(12), 4))
@@ -400,7 +403,9 @@ def _rare_head_called_on_none(model, batch):
 
 def test_under_fsdp_a_block_may_be_called_on_no_samples():
     case = _listed_head, _rare_head_called_on_none, None
-    kit.assert_all_hold(on_ranks(2, _train, case, "distributed.strategy=fsdp"), _expected(case))
+    kit.assert_all_hold(
+        on_kept_ranks(2, _train, case, "distributed.strategy=fsdp"), _expected(case)
+    )
 
 
 def test_under_fsdp_a_constant_loss_on_only_one_rank_is_refused():

@@ -7,9 +7,9 @@ import torch
 from torch import nn
 
 from tests.distributed import kit
+from tests.distributed.kept_ranks import on_kept_ranks
 from tests.distributed.kit import adamw, mlp, rows, squared_error, train, under_both
 from tests.distributed.test_models import CASES
-from tests.ranks import on_ranks
 
 SHUFFLED = "epoch_iter.shuffle=true", "epoch_iter.num_epochs=2"
 
@@ -27,8 +27,8 @@ def test_each_step_has_the_same_samples_after_the_ranks_change(strategy, world_s
     case, options = (mlp, squared_error, None), (*SHUFFLED, "epoch_iter.global_batch_size=12")
     alone = _part(case, 41, None, *options, "output.folder=alone")
     options += (f"distributed.strategy={strategy}",)
-    before = on_ranks(2, _part, case, 41, 3, *options)
-    after = on_ranks(world_size, _part, case, 41, None, *options)
+    before = on_kept_ranks(2, _part, case, 41, 3, *options)
+    after = on_kept_ranks(world_size, _part, case, 41, None, *options)
     assert sorted(after[0].ids) == [3, 4, 5, 6, 7]
     assert kit.joined_ids(before, after) == kit.joined_ids([alone])
     kit.assert_all_hold(after, alone.weights)
@@ -51,7 +51,7 @@ def _stopped_at_each(model, strategy, steps):
 @under_both
 @pytest.mark.parametrize("model", [mlp, _with_dropout])
 def test_three_ranks_resume_to_the_same_bits(model, strategy):
-    for undisturbed, resumed in on_ranks(3, _stopped_at_each, model, strategy, [1, 4, 6]):
+    for undisturbed, resumed in on_kept_ranks(3, _stopped_at_each, model, strategy, [1, 4, 6]):
         kit.assert_identical(resumed, undisturbed)
     assert kit.logged("train_loss") == kit.logged("train_loss", "undisturbed")
 
@@ -69,7 +69,9 @@ def test_three_ranks_resume_to_the_same_bits(model, strategy):
 def test_a_checkpoint_resumes_under_any_strategy_and_ranks(layouts, name):
     model, loss, hook = case = CASES[name]
     for (strategy, world_size), stop_at in zip(layouts, [3, 6, None], strict=True):
-        ranks = on_ranks(world_size, _part, case, 37, stop_at, f"distributed.strategy={strategy}")
+        ranks = on_kept_ranks(
+            world_size, _part, case, 37, stop_at, f"distributed.strategy={strategy}"
+        )
     assert min(ranks[0].ids) == 6
     expected = kit.plain_loop(model, loss, kit.in_batches(rows(37), 4), adamw, hook)
     kit.assert_all_hold(ranks, expected)
@@ -91,7 +93,7 @@ def _drifting(strategy):
 
 @under_both
 def test_every_rank_ends_with_the_best_weights(strategy):
-    kit.assert_all_hold(on_ranks(2, _drifting, strategy), {"w": torch.tensor([-2.0])})
+    kit.assert_all_hold(on_kept_ranks(2, _drifting, strategy), {"w": torch.tensor([-2.0])})
 
 
 def _weighted(model, batch):
@@ -110,7 +112,9 @@ def test_any_layout_and_stopping_point_agree_with_a_plain_loop(seed):
         options = *SHUFFLED, f"epoch_iter.global_batch_size={size}", f"seed={seed}"
         options += (f"epoch_iter.batch_per_device={draw.randint(1, size)}",)
         options += (f"distributed.strategy={draw.choice(['ddp', 'fsdp'])}",)
-        return on_ranks(draw.randint(1, 4), _part, (mlp, _weighted, None), count, stop_at, *options)
+        return on_kept_ranks(
+            draw.randint(1, 4), _part, (mlp, _weighted, None), count, stop_at, *options
+        )
 
     before, after = part(draw.randint(1, 2 * per_epoch - 1)), part(None)
     steps, data = kit.joined_ids(before, after), rows(count)
