@@ -128,6 +128,18 @@ FAULTS = {
         "model.train()",
         "",
     ),
+    "teacher in train mode": (
+        [
+            (
+                "    def forward(batch):",
+                "    teacher = nn.Sequential(nn.Dropout(0.5))\n\n    def forward(batch):",
+            ),
+            ('{"loss": loss,', '{"loss": loss * teacher(torch.ones(99)).mean(),'),
+        ],
+        "evaluation forward",
+        "a Sequential that isn't part of the model is in train mode",
+        "",
+    ),
     "detached layer": (
         [(HIDDEN, "self.drop(self.hidden(x).detach()) + x.repeat(1, 1, 3)")],
         "gradients model",
@@ -185,7 +197,8 @@ def test_a_few_copies_in_a_large_test_split_are_found():
     assert found.status == "failed" and found.detail.startswith("8 of 1,000 test")
 
 
-def test_a_check_with_no_evidence_is_skipped_and_not_passed():
+def test_a_check_with_no_evidence_is_skipped_and_not_passed(monkeypatch):
+    monkeypatch.setattr("trainer.studies.verify.leaks._TRAIN", (200_000, 0.1))
     barely_read = ("(0, 200)", "(0, 10**9)"), ("5 + index % 6", "10")
     rounded = HIDDEN, "self.drop(self.hidden(x).relu().round())"
     result = verified(*barely_read, rounded, only=["gradients", "leak"])

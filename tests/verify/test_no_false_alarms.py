@@ -121,7 +121,8 @@ def test_what_loading_leaves_on_self_is_there_in_every_run():
     assert statuses(result) == {}, str(result)
 
 
-def test_data_is_loaded_three_times_and_a_large_test_split_is_not_scored():
+def test_data_is_loaded_three_times_and_a_large_test_split_is_not_scored(monkeypatch):
+    monkeypatch.setattr("trainer.studies.verify.leaks._HELD_OUT", (10_000, 0.1))
     loading = "    return Sentences(split)"
     noted = loading, f"    print(split, file=open('loads', 'a'))\n{loading}"
     result = verified(noted, ("(1000, 60)", "(1000, 10**9)"))

@@ -30,8 +30,8 @@ class BatchBuilder:
 
     def __init__(self, builder: Any, device: torch.device) -> None:
         self.device = device
-        self._transform = builder.transform if isinstance(builder, BatchTransform) else None
-        is_default = builder is None or self._transform is not None
+        self.transform = builder.transform if isinstance(builder, BatchTransform) else None
+        is_default = builder is None or self.transform is not None
         self.collate: Callable[[list[Any]], Any] = default_collate if is_default else builder
 
     def assemble(self, samples: list[Any], key: int, indices: Indices) -> Any:
@@ -49,11 +49,11 @@ class BatchBuilder:
     def finish(self, batch: Any, key: int, indices: Indices) -> Any:
         if self.device.type != "cpu":
             batch = _moved(batch, self.device)
-        if self._transform is None:
+        if self.transform is None:
             return batch
         # For a transform that draws from the global generators instead of the one it is given.
         seed_generators(derive_seed(key, "transform", int(indices[0])), self.device)
-        return self._transform(batch, SampleRandom(key, indices, self.device))
+        return self.transform(batch, SampleRandom(key, indices, self.device))
 
 
 def _moved(batch: Any, device: torch.device) -> Any:

@@ -23,19 +23,19 @@ class Evaluator:
         self, model: nn.Module, gradients: Gradients, meters: Sequence[Component], ranks: Ranks
     ) -> None:
         self._model, self._gradients, self._ranks = model, gradients, ranks
-        self._meters: dict[str, Component] = {}
+        self.meters: dict[str, Component] = {}
         for meter in meters:
             label = _label(meter)
-            if label in self._meters or label == "loss":
+            if label in self.meters or label == "loss":
                 raise OptsError(f"output.meters: two values would be logged as <split>_{label}")
-            self._meters[label] = meter
+            self.meters[label] = meter
 
     def score(
         self, split: str, feed: Feed, forward: Callable[[Any], Any], check_in: Callable[[], None]
     ) -> dict[str, Any]:
         """The split's metrics, the same on every rank. `check_in` is called between batches."""
         tally, has_data = Tally(), False
-        meters = {label: as_meter(meter.build()) for label, meter in self._meters.items()}
+        meters = {label: as_meter(meter.build()) for label, meter in self.meters.items()}
         with closing(self.outputs(feed, forward, check_in, split)) as batches:
             for outputs in batches:
                 has_data = True

@@ -41,7 +41,7 @@ class Feed:
     def reclaim_from(self, scored: "Feed | None") -> None:
         """Undo what the evaluation of another split has told this one's data set."""
 
-    def _begin(self, epoch: int) -> int:
+    def begin(self, epoch: int) -> int:
         """Tell the data set its epoch, and give the key from which its samples are seeded."""
         if hasattr(self.dataset, "set_epoch"):
             seed_generators(derive_seed(self.seed, "set_epoch", epoch))
@@ -59,11 +59,11 @@ class MapFeed(Feed):
         """A held-out part has the same data set underneath, and was scored as epoch 0."""
         told = getattr(scored and scored.dataset, "set_epoch", None)
         if told and told == getattr(self.dataset, "set_epoch", None) and self._epoch is not None:
-            self._begin(self._epoch)
+            self.begin(self._epoch)
 
     def epoch(self, epoch: int, first_step: int = 0) -> Generator[Share, None, None]:
         self._epoch = epoch
-        key, finish = self._begin(epoch), self.builder.finish
+        key, finish = self.begin(epoch), self.builder.finish
         steps, ahead = itertools.tee(self._steps(epoch, first_step))
         requests = (indices for step in ahead for indices in step.batches)
         with closing(self.source.load(requests, key)) as loaded:

@@ -78,7 +78,7 @@ class StreamFeed(Feed):
     def _open(self, epoch: int, first_step: int) -> tuple[int, Iterator[Any]]:
         if first_step == 0:
             self._read, self._has_ended = 0, False
-        key = self._begin(epoch)
+        key = self.begin(epoch)
         if self.shards_itself:
             key = derive_seed(key, self.ranks.rank)
         return key, self._samples(key)

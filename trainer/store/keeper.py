@@ -38,13 +38,13 @@ class Keeper:
     def parts(self, log_mark: Any) -> dict[str, Any]:
         return {
             "model": plainly_named(self.model.state_dict()),
-            "optimizers": {name: each.state_dict() for name, each in self._optimizers().items()},
+            "optimizers": {name: each.state_dict() for name, each in self.optimizers().items()},
             "alike": {name: each.state_dict() for name, each in self._alike().items()},
             "loop": {
                 "position": asdict(self.at),
                 "log": log_mark,
                 "modules": self._modules.shared(),
-                "parameter_groups": parameter_names(self._optimizers(), self.model),
+                "parameter_groups": parameter_names(self.optimizers(), self.model),
             },
             f"rank-{self.ranks.rank}": self._own(),
         }
@@ -56,7 +56,7 @@ class Keeper:
         vars(self.at).update(loop["position"])
         own = self._read_own(checkpoint)
         self._modules.restore(loop["modules"], own["modules"])
-        restore_optimizers(self._optimizers(), self.model, checkpoint, loop["parameter_groups"])
+        restore_optimizers(self.optimizers(), self.model, checkpoint, loop["parameter_groups"])
         others = self._others()
         for name, value in others.items():
             if name in own["objects"]:
@@ -109,7 +109,7 @@ class Keeper:
             "modules": self._modules.own(),
         }
 
-    def _optimizers(self) -> dict[str, Optimizer]:
+    def optimizers(self) -> dict[str, Optimizer]:
         return {name: each for name, each in self.objects.items() if isinstance(each, Optimizer)}
 
     def _alike(self) -> dict[str, Any]:
@@ -119,5 +119,5 @@ class Keeper:
         }
 
     def _others(self) -> dict[str, Any]:
-        shared = self._optimizers() | self._alike()
+        shared = self.optimizers() | self._alike()
         return {name: each for name, each in self.objects.items() if name not in shared}

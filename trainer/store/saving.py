@@ -17,7 +17,7 @@ from trainer.store.writer import Writer
 
 class Saving:
     def __init__(self, keeper: Keeper, folder: Path, settings: OutputSettings) -> None:
-        self._keeper, self._settings, self._shelf = keeper, settings, Shelf(folder)
+        self.keeper, self._settings, self._shelf = keeper, settings, Shelf(folder)
         self._at, self._ranks = keeper.at, keeper.ranks
         self.writer = Writer(self._shelf, settings.keep_checkpoints, keeper.ranks)
         #: The step of the newest checkpoint, and whether another has been asked for.
@@ -32,7 +32,7 @@ class Saving:
         newest = self._ranks.from_first(self._shelf.take_newest)
         if newest is None:
             return None
-        mark = self._keeper.restore(Checkpoint(newest))
+        mark = self.keeper.restore(Checkpoint(newest))
         self.saved_step = self._at.step
         return mark
 
@@ -46,7 +46,7 @@ class Saving:
 
     def save(self, log_mark: Any) -> None:
         self.check_weights()
-        parts = self._keeper.parts(log_mark)
+        parts = self.keeper.parts(log_mark)
         self.writer.save(self._at.step, parts, {"best_step": self._at.best_step})
         self.saved_step, self.is_requested = self._at.step, False
         self._restart_clock()
@@ -60,11 +60,11 @@ class Saving:
 
     def rehearse(self) -> None:
         """Find state that can't be saved now, rather than when there is work to lose."""
-        for part in self._keeper.parts(None).values():
+        for part in self.keeper.parts(None).values():
             Encoder().encode(part)
 
     def check_weights(self) -> None:
-        own = find_broken(self._keeper.model) - self._broken_on_purpose
+        own = find_broken(self.keeper.model) - self._broken_on_purpose
         if faults := set().union(*self._ranks.everyones(own)):
             raise TrainingError(
                 f"the weights are no longer finite after step {self._at.step - 1} (counted from "
@@ -97,7 +97,7 @@ class Saving:
                 f"the best weights are lost: {error}. Restore {folder.name} from a copy. The last "
                 f"weights are in {self._shelf.path(at.step)}."
             ) from None
-        self._keeper.restore_weights(Checkpoint(folder))
+        self.keeper.restore_weights(Checkpoint(folder))
         at.metrics |= {k: v for k, v in at.best_metrics.items() if k.startswith(("val_", "test_"))}
 
     def _restart_clock(self) -> None:

@@ -108,7 +108,7 @@ def _batches(
     dealer, builder = feed.dealer, feed.builder
     own = dealer.rank_size(dealer.global_batch_size, 0)
     size = min(own, dealer.batch_per_device or own, examiner.least)
-    key = feed._begin(0)  # As in evaluation, so that each sample is the one that was scored.
+    key = feed.begin(0)  # As in evaluation, so that each sample is the one that was scored.
     if is_stream:
         numbered = enumerate(itertools.islice(feed.dataset, examiner.most))
         while taken := dict(itertools.islice(numbered, size)):

@@ -57,7 +57,7 @@ class _Profiler:
     def on_start(self, trainer: BaseTrainer) -> None:
         self._trainer, self._counting = trainer, ExitStack()
         trainer._feeds = {"train": trainer._feeds["train"]}  # Nothing is scored or saved.
-        trainer.checkpoint = trainer.export_model = lambda: None
+        vars(trainer).update(checkpoint=lambda: None, export_model=lambda: None)
         for holder, name, phase in (
             (trainer._gradients, "_forward", "forward"),
             (trainer._gradients, "_backward", "backward"),
@@ -75,7 +75,7 @@ class _Profiler:
             self._counting.close()  # A pass can't be traced under the counter.
             end_step(step)
 
-        trainer._tuner.end_step = uncounted
+        vars(trainer._tuner)["end_step"] = uncounted
         self._ended, self._waited = self._now(), 0.0
 
     def on_step(self, trainer: BaseTrainer) -> None:

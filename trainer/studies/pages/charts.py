@@ -93,7 +93,7 @@ def line_chart(
     lines: Sequence[Line],
     marks: Sequence[tuple[int, str]] = (),
     *,
-    last_step: int = 1,
+    last_step: float = 1,
     from_zero: bool = False,
 ) -> dict[str, Any]:
     """`marks` are steps, each with what happened there."""

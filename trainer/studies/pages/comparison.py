@@ -28,13 +28,14 @@ def draw_comparison(comparison: Comparison, to: str | os.PathLike[str]) -> None:
             for name, points in series_in(run.rows(), run.best_step).items():
                 lines.setdefault(name, []).append(Line.of(label, own, points, is_sound, _STRETCHES))
     names = sorted(lines, key=by_importance)
+    last = max((line.last_x for own in lines.values() for line in own), default=1)
     page = render(
         "comparison.html",
         comparison=comparison,
         styles=styles,
         opts=opts_columns(comparison),
         results=result_columns(comparison),
-        charts=[line_chart(name, lines[name]) for name in names[:MOST_CHARTS]],
+        charts=[line_chart(name, lines[name], last_step=last) for name in names[:MOST_CHARTS]],
         undrawn=len(names[MOST_CHARTS:]),
     )
     write_whole(file, page)

@@ -60,7 +60,7 @@ def maker_of(trainer: BaseTrainer, difference: Difference) -> str:
     if difference.how in ("is missing", "is extra") and trainer._callbacks:
         return "callback"
     if kind == "evaluation":
-        labels = trainer._evaluator._meters
+        labels = trainer._evaluator.meters
         is_meters = any(name.partition("_")[2].startswith(label) for label in labels)
         return owner_of(trainer, "run_testing_net") or ("meter" if is_meters else stage)
     if kind in ("rate", "weights") and not is_users(trainer, "gen_param_update_builder_fun"):
@@ -77,7 +77,7 @@ def maker_of(trainer: BaseTrainer, difference: Difference) -> str:
 
 def broken_tie(trainer: BaseTrainer, difference: Difference) -> Finding | None:
     """A library's meter that ranks scores jumps when rounding parts two equal ones."""
-    meters, name = trainer._evaluator._meters, difference.name.partition("_")[2]
+    meters, name = trainer._evaluator.meters, difference.name.partition("_")[2]
     label = max((each for each in meters if name.startswith(each)), key=len, default=None)
     if difference.place.kind != "evaluation" or label is None:
         return None

@@ -32,6 +32,8 @@ class Calming(TorchFunctionMode):
     def __init__(self, freezes: bool = True) -> None:
         super().__init__()
         self._freezes, self.seen = freezes, set[str]()
+        #: How many calls it has changed.
+        self.changes = 0
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, arguments: Any = (), keywords: Any = None
@@ -46,13 +48,14 @@ class Calming(TorchFunctionMode):
                 is_on = arguments[2]
             if chance and is_on:
                 self.seen.add("dropout")
-                holder[key] = 0.0
+                holder[key], self.changes = 0.0, self.changes + 1
         elif function is functional.batch_norm and keywords["training"] and self._freezes:
             if arguments[1] is None:
                 arguments[1] = arguments[0].new_zeros(arguments[0].shape[1])
                 arguments[2] = arguments[0].new_ones(arguments[0].shape[1])
             else:
                 self.seen.add("BatchNorm")
+                self.changes += 1
             keywords["training"] = False
         elif function is functional.cross_entropy and arguments[0].ndim > 1:
             scores = arguments[0].detach().float()

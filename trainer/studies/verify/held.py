@@ -58,7 +58,7 @@ def held_values(trainer: BaseTrainer, modules: list[ModuleType], datasets: Any) 
         roots |= {f"input {k}_collate": v.builder.collate for k, v in trainer._feeds.items()}
         roots |= {f"algorithm {name}": each for name, each in trainer._algorithms.items()}
         roots |= {f"callback {type(each).__name__}": each for each in trainer._callbacks}
-        optimizers = trainer._saving._keeper._optimizers().values()
+        optimizers = trainer._saving.keeper.optimizers().values()
         roots |= {f"optimizer {type(each).__name__}": _public(each) for each in optimizers}
     if "model" in vars(trainer):
         for name, part in trainer.model.named_modules(prefix="model"):

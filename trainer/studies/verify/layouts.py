@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from typing import Any, get_args
 
+from trainer.engine.splits import is_stream
 from trainer.errors import LaunchError, OptsError
 from trainer.opts.settings import Rewrite, SpeedPlan
 from trainer.studies.verify import two_ranks
@@ -46,6 +47,10 @@ _BACKWARD = (
 _BY_LAYOUT = (
     "it depends on the rank, world_size or micro-batches, which the core allows for already"
 )
+_SHARDED_TWICE = (
+    "the core deals a stream out to the ranks: if yours takes its rank's share itself, give it "
+    "shards_itself = True"
+)
 _BY_PROCESS = (
     "another process may get other data: sort what comes from a set, and don't use hash() of a text"
 )
@@ -80,6 +85,8 @@ def check_ranks(subject: Subject) -> Finding:
 
 def judge_ranks(subject: Subject, outcomes: list[two_ranks.Outcome], strategy: str) -> Finding:
     finding = judge_layout(subject, [each.following for each in outcomes], strategy)
+    if finding.stage == "input" and is_stream(subject.first._splits["train"]):
+        return finding._replace(cure=f"{_SHARDED_TWICE}. Otherwise, {_BY_PROCESS}")
     if finding.stage == "input":
         return finding._replace(cure=f"{_BY_PROCESS}. Or {finding.cure}")
     for each in outcomes if finding.status != "failed" else ():

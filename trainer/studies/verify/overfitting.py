@@ -133,7 +133,7 @@ def check_overfit(subject: Subject) -> Finding:
     if not attempts.has_moved:
         stage = owner_of(first, "run_training_net") or "update"
         groups = [
-            g for each in probe._saving._keeper._optimizers().values() for g in each.param_groups
+            g for each in probe._saving.keeper.optimizers().values() for g in each.param_groups
         ]
         stage = "optimizer" if groups and not any(each.get("lr", 1) for each in groups) else stage
         cure = "call optimizer.step(), at a rate above 0, on an optimizer that has the parameters"

@@ -46,7 +46,7 @@ class Probe(SmallRun):
 
         if builder.collate is not default_collate:
             builder.assemble = watched(builder.assemble)
-        if builder._transform is not None:
+        if builder.transform is not None:
             builder.finish = watched(builder.finish)
 
     def _make_engine(self) -> None:

@@ -1,8 +1,13 @@
 """The checks of evaluation, on a model that is built anew from the saved weights."""
 
 import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
+
+from torch import nn
+from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
 from trainer.engine.data_spec import as_plain_data
 from trainer.engine.dealing import Dealer
@@ -81,6 +86,23 @@ def _compared(expected: Any, found: Any, tolerance: Tolerance) -> Difference | N
     return differing(Place(0, "evaluation", 0), ours, theirs, tolerance, {})
 
 
+@contextmanager
+def _noting_outsiders(model: nn.Module, calming: Calming, found: list[str]) -> Iterator[None]:
+    """Networks beside the model, such as a teacher, that act as in training."""
+    own, counts = set(model.modules()), list[int]()
+
+    def after(module: nn.Module, *_: Any) -> None:
+        has_acted = counts.pop() < calming.changes
+        if has_acted and not counts and module.training and own.isdisjoint(module.modules()):
+            found.append(type(module).__name__)
+
+    with (
+        register_module_forward_pre_hook(lambda *_: counts.append(calming.changes)),
+        register_module_forward_hook(after, always_call=True),
+    ):
+        yield
+
+
 def check_evaluation(subject: Subject) -> Finding:
     run, first = _Reopened(subject, subject.in_full), subject.first
     if not run.logged:
@@ -89,13 +111,13 @@ def check_evaluation(subject: Subject) -> Finding:
         return finding
     sizes = subject.batch, (BATCHES if subject.batch != BATCHES else 1)
     no_pieces = why_not_split(subject)
-    modes: list[bool] = []
+    modes, outsiders = list[bool](), list[str]()
     try:
         with run.probe._in_use():
             model, forward = run.probe.model, run.probe._test_forward
 
             def noting_the_mode(batch: Any) -> Any:
-                with calming:
+                with calming, _noting_outsiders(model, calming, outsiders):
                     outputs = forward(batch)
                 modes.append(model.training)
                 return outputs
@@ -112,6 +134,9 @@ def check_evaluation(subject: Subject) -> Finding:
         detail = (
             f"{' and '.join(left_on)} acted as in training while the {run.split} split was scored"
         )
+        if outsiders:
+            cure = f"a {outsiders[0]} that isn't part of the model is in train mode: call .eval()"
+            return failed(first, "forward", detail, cure)
         if any(modes):
             return failed(
                 first, "forward", detail, "don't call model.train(): the core sets the mode"

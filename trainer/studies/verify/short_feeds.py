@@ -16,8 +16,7 @@ def shorten(feed: Feed, samples: int, is_train: bool) -> Feed:
         feed.__class__, feed.shuffle = _ShortMapFeed, feed.shuffle or not is_train
     elif isinstance(feed, StreamFeed) and not is_train:
         feed.__class__ = _ShortStreamFeed
-        if feed._opened:
-            feed._opened = feed._opened[0], itertools.islice(feed._opened[1], samples)
+        cast(_ShortStreamFeed, feed).cut_what_is_open(samples)
     cast(Any, feed).samples = samples
     return feed
 
@@ -32,6 +31,10 @@ class _ShortMapFeed(MapFeed):
 
 class _ShortStreamFeed(StreamFeed):
     samples: int
+
+    def cut_what_is_open(self, samples: int) -> None:
+        if self._opened:
+            self._opened = self._opened[0], itertools.islice(self._opened[1], samples)
 
     def _samples(self, key: int) -> Iterator[Any]:
         state = copy.deepcopy(self.dataset.state_dict()) if is_stateful(self.dataset) else None
