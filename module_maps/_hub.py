@@ -2,8 +2,7 @@
 
 import os
 import re
-import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,8 +10,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field, ValidationInfo
 
 from module_maps._extras import import_extra
-from module_maps._revisions import revision_for
-from trainer import BaseTrainer, DataError, ModmapError, OptsError
+from trainer import DataError, ModmapError
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
@@ -26,54 +24,6 @@ def _located(name: str, info: ValidationInfo) -> str:
 NameOrFolder = Annotated[str, Field(min_length=1), AfterValidator(_located)]
 
 
-def named_model(trainer: BaseTrainer | None) -> tuple[str, str | None] | None:
-    """The `model_name` and `revision` of the model `hf`; None for another model."""
-    if trainer is None or not isinstance(model := trainer.opts["model"]["model_name_py"], Mapping):
-        return None
-    if model["name"].partition("/")[0] not in ("hf", "module_maps.models.hf"):
-        return None
-    return model["model_name"], revision_for(trainer, model["model_name"], model.get("revision"))
-
-
-def is_from_transformers(model: Any) -> bool:
-    """Without importing either library: if it isn't loaded, the model can't be one of its."""
-    homes = {"transformers.modeling_utils": "PreTrainedModel", "peft.peft_model": "PeftModel"}
-    return any(isinstance(model, getattr(sys.modules.get(k), v, ())) for k, v in homes.items())
-
-
-def tokenizer_name(trainer: BaseTrainer, option: str | None) -> str:
-    if option is not None:
-        return option
-    if model := named_model(trainer):
-        return model[0]
-    raise OptsError("this model brings no tokenizer: add input.tokenizer=NAME")
-
-
-def hub_name(name: str) -> str | None:
-    """For data_spec, which a folder's path would change when the project moves."""
-    return None if os.path.isabs(name) else name
-
-
-def load_tokenizer(trainer: BaseTrainer | None, name: str) -> Any:
-    """At the model's revision, if it is the model's own."""
-    model = named_model(trainer)
-    revision = model[1] if model and model[0] == name else None
-    tokenizer = load("AutoTokenizer", name, revision, "tokenizer")
-    # Given a model's config alone, transformers makes a tokenizer that knows no words.
-    if len(tokenizer) <= len(tokenizer.all_special_tokens) + 1:
-        raise DataError(f"{name} has no tokenizer. Save one there with save_pretrained.")
-    return tokenizer
-
-
-def load_tokenizer_of(trainer: BaseTrainer) -> Any:
-    """That of a saved run. Paths in the opts follow a project that moves; data_spec's don't."""
-    saved = trainer.data_spec["tokenizer"]
-    if saved and os.path.isabs(saved) and not os.path.isdir(saved) and named_model(trainer):
-        saved = None
-    option = trainer.opts["input"]["input_name_py"].get("tokenizer")
-    return load_tokenizer(trainer, tokenizer_name(trainer, option or saved))
-
-
 def load_config(name: str, revision: str | None = None) -> Any:
     if os.path.isabs(name) and os.path.isdir(name) and not Path(name, "config.json").exists():
         cure = "Name a folder that save_pretrained wrote."
@@ -83,12 +33,6 @@ def load_config(name: str, revision: str | None = None) -> Any:
             cure = "It is a run: name it in model.init_from, or name what modmap export writes."
         raise DataError(f"can't load the model: {name} has no config.json. {cure}")
     return load("AutoConfig", name, revision, "model")
-
-
-def positions_of(config: Any) -> int | None:
-    """The most tokens that a model takes. XLNet gives -1 for any number."""
-    positions = getattr(config.get_text_config(), "max_position_embeddings", None)
-    return positions if isinstance(positions, int) and positions > 0 else None
 
 
 def load(auto_class: str, name: str, revision: str | None, what: str, **options: Any) -> Any:

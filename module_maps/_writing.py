@@ -1,13 +1,16 @@
 """Has a language model write, a token at a time."""
 
 import functools
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
 
-from module_maps._hub import is_from_transformers, positions_of, quietly
+from module_maps._hub import quietly
+from module_maps._transformers import (
+    is_from_transformers,
+    positions_of,
+    without_generation_settings,
+)
 from trainer import BaseTrainer, DataError
 
 
@@ -83,17 +86,7 @@ def _generated_ids(
         temperature=temperature or 1.0,
         top_k=0,
     )
-    with quietly(), _without_its_own_settings(model):
+    # Whatever it isn't told, it would take from the model: penalties, least lengths, beams.
+    with quietly(), without_generation_settings(model):
         new = trainer.call_model(generate)[0, len(opening) :].tolist()
     return new[:-1] if new[-1] == end else new
-
-
-@contextmanager
-def _without_its_own_settings(model: Any) -> Iterator[None]:
-    """Whatever `generate` isn't told, it takes from the model: penalties, least lengths, beams."""
-    base = model.get_base_model() if hasattr(model, "get_base_model") else model
-    own, base.generation_config = base.generation_config, type(base.generation_config)()
-    try:
-        yield
-    finally:
-        base.generation_config = own

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from module_maps._data_spec import spec_of
-from module_maps._hub import is_from_transformers
 from module_maps._labels import NO_TARGET, ignoring, total_weight
+from module_maps._transformers import is_from_transformers
 from trainer import BaseTrainer, DataError, TrainingError
 
 

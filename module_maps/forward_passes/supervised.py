@@ -15,8 +15,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from module_maps._hub import named_model
 from module_maps._labels import NO_TARGET, ignoring
+from module_maps._named_model import named_model
 from module_maps.forward_passes._own_loss import LossWatch
 from module_maps.forward_passes._pairs import (
     as_prediction,

@@ -3,12 +3,9 @@
 import logging
 from typing import Any
 
-from module_maps._hub import (
-    load_config,
-    load_tokenizer,
-    named_model,
-    positions_of,
-)
+from module_maps._hub import load_config
+from module_maps._named_model import load_tokenizer, named_model
+from module_maps._transformers import positions_of
 from trainer import BaseTrainer, OptsError
 
 

@@ -16,13 +16,8 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from module_maps._hub import (
-    NameOrFolder,
-    hub_name,
-    load_tokenizer,
-    load_tokenizer_of,
-    tokenizer_name,
-)
+from module_maps._hub import NameOrFolder
+from module_maps._named_model import hub_name, load_tokenizer, load_tokenizer_of, tokenizer_name
 from module_maps.collators.padding import padding
 from module_maps.inputs._json_lines import JSON_LINES
 from module_maps.inputs._labelled_texts.dataset import LabelledTexts, tokenized, vocabulary_checksum

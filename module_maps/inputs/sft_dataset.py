@@ -20,7 +20,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, ValidationInfo
 
-from module_maps._hub import NameOrFolder, hub_name, load_tokenizer_of, tokenizer_name
+from module_maps._hub import NameOrFolder
+from module_maps._named_model import hub_name, load_tokenizer_of, tokenizer_name
 from module_maps._writing import written_text
 from module_maps.collators.padding import padding
 from module_maps.inputs._chats.answers import Answers, tokenized

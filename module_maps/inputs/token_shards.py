@@ -20,8 +20,9 @@ from torch import Tensor
 from torch.nn import functional
 from torch.utils.data import Dataset
 
-from module_maps._hub import NameOrFolder, load_tokenizer_of, named_model
+from module_maps._hub import NameOrFolder
 from module_maps._labels import NO_TARGET
+from module_maps._named_model import load_tokenizer_of, named_model
 from module_maps._writing import written_text
 from module_maps.inputs._other_data import check_is_named
 from module_maps.inputs._shards.documents import tokenize_files

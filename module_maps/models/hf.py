@@ -17,9 +17,10 @@ from pydantic import Field
 from torch import nn
 
 from module_maps._data_spec import spec_of
-from module_maps._hub import NameOrFolder, positions_of
+from module_maps._hub import NameOrFolder
 from module_maps._preprocessing import as_pair, write_image_processor
 from module_maps._revisions import revision_for
+from module_maps._transformers import positions_of
 from module_maps.models._hf.export import write_model, write_tokenizer
 from module_maps.models._hf.lora import LoraOptions, with_lora
 from module_maps.models._hf.pretrained import Dtype, Pretrained, Task, freeze_backbone

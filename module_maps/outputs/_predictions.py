@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from module_maps._hub import load_tokenizer_of
 from module_maps._labels import scored_target
+from module_maps._named_model import load_tokenizer_of
 from module_maps.outputs._masks import Masks, predicted_masks
 from module_maps.outputs._pictures import is_picture, thumbnail
 from trainer import BaseTrainer

@@ -4,8 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from module_maps._hub import load_tokenizer_of
 from module_maps._labels import NO_TARGET
+from module_maps._named_model import load_tokenizer_of
 from module_maps._writing import written_ids, written_text
 from module_maps.forward_passes._pairs import split_pair
 from trainer import BaseTrainer

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from module_maps._extras import import_extra
-from module_maps._hub import load, load_config, named_model
+from module_maps._hub import load, load_config
+from module_maps._named_model import named_model
 from module_maps._preprocessing import INTERPOLATIONS, Preprocessing, as_pair
 from trainer import BaseTrainer, OptsError
 

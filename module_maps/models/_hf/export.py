@@ -2,11 +2,14 @@
 
 import copy
 import logging
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from module_maps._extras import import_extra
-from module_maps._hub import load_tokenizer_of, quietly
+from module_maps._hub import quietly
+from module_maps._named_model import load_tokenizer_of
+from module_maps._transformers import without_generation_settings
 from module_maps.models._hf.frozen_base import whole_state
 from trainer import BaseTrainer
 
@@ -29,13 +32,14 @@ def write_model(model: Any, folder: Path, end_token_id: int | None) -> None:
             )
             (folder / "README.md").unlink(missing_ok=True)  # A model card with nothing filled in.
         else:
-            model.save_pretrained(folder)
+            # It refuses settings that are at odds with each other, as some on the hub are.
+            with without_generation_settings(model) if model.can_generate() else nullcontext():
+                model.save_pretrained(folder)
         config = copy.deepcopy(model.config)
         if hasattr(config, "use_cache"):
             config.use_cache = True  # It was off for training only.
         config.save_pretrained(folder / BASE_CONFIG if is_adapter else folder)
         if model.can_generate():
-            # save_pretrained refuses the oddities of a model's own settings once one has changed.
             generation = _ending_at(model.generation_config, end_token_id)
             generation.to_json_file(folder / "generation_config.json")
 
