@@ -120,6 +120,7 @@ class Building(Pieces):
         settings, model, ranks = self._settings, self.model, self._ranks
         setting_up.warn_if_in_eval_mode(model)
         self._strategy = setting_up.distribute(model, ranks, settings.distributed, self.device)
+        setting_up.tell_of_split_batch_norm(model, self._feeds["train"].dealer)
         self._precision = resolve_precision(settings.runtime.precision, self.device)
         in_lockstep = self._feeds["train"].dealer.in_lockstep
         self._gradients = Gradients(self._strategy, self._precision, self.device, in_lockstep)

@@ -193,6 +193,13 @@ class Pieces(Stages):
 
     def log(self, **values: Any) -> None:
         """Add to this step's row, if it is logged: numbers, or functions that give them."""
+        if "_gradients" in vars(self) and self._gradients.is_in_forward:
+            raise TrainingError(
+                "self.log within a forward pass would keep only the last micro-batch's value: "
+                f"return {', '.join(values)} in the dict beside the loss, which is then averaged"
+            )
+        if "_journal" not in vars(self):
+            raise TrainingError("self.log adds to a step's row, so it works only during training")
         if "step" in values:
             raise TrainingError('"step" is the log\'s own key: log the value under another name')
         self._journal.extras.update(values)

@@ -22,7 +22,7 @@ from trainer.distributed.replicas import Replicas
 from trainer.engine.batches import BatchBuilder
 from trainer.engine.dealing import Dealer
 from trainer.engine.feed import Feed, MapFeed
-from trainer.engine.splits import is_stream
+from trainer.engine.splits import empty_input, is_stream
 from trainer.engine.stream import StreamFeed
 from trainer.errors import DataError, OptsError, RunFolderError
 from trainer.opts.component import Experiment
@@ -150,7 +150,7 @@ def make_feed(
     stream = StreamFeed(*common, ranks)
     # Now, since once there are checkpoints the corrected data would be refused.
     if not is_train and stream.is_empty():
-        raise DataError(f"the {split} split is empty")
+        raise empty_input(split)
     return stream
 
 
@@ -174,6 +174,19 @@ def warn_if_in_eval_mode(model: nn.Module) -> None:
     )
     if has_modes and not any(module.training for module in modules):
         _log.warning("init_model left the whole model in eval mode, and it will be trained so.")
+
+
+def tell_of_split_batch_norm(model: nn.Module, dealer: Dealer) -> None:
+    """It is what most often makes the results depend on the layout."""
+    size, kinds = dealer.global_batch_size, (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
+    at_once = min(dealer.batch_per_device or size, dealer.rank_size(size, 0))
+    if at_once < size and any(isinstance(m, kinds) and m.training for m in model.modules()):
+        _log.info(
+            "BatchNorm normalises each micro-batch of %d by itself, not the global batch of %d, "
+            "so the results depend on the ranks and on epoch_iter.batch_per_device.",
+            at_once,
+            size,
+        )
 
 
 def count_parameters(model: nn.Module) -> int:

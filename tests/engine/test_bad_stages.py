@@ -22,7 +22,8 @@ def assert_refused(error, message, *arguments, **options):
 @pytest.mark.parametrize(
     ("data", "overrides", "message"),
     [
-        (ids(0), [], "the train split is empty"),
+        (ids(0), [], "the train split is empty.*working directory, /"),
+        (lambda: Path("data/a").read_text(), [], "can't read the train.*working directory, /"),
         ({"test": ids(1)}, [], "no train split"),
         ({"train": ids(2), "test": ids(0)}, [], "the test split is empty"),
         (ids(2), ["input.val=true"], "no val split; give input.val a fraction"),
@@ -44,6 +45,22 @@ def test_bad_data_is_named(data, overrides, message):
 def test_a_label_beyond_the_models_classes_is_named():
     data = TensorDataset(torch.zeros(2, 4), torch.tensor([0, 7]))
     assert_refused(DataError, "label 7", data, "classification", model=lambda: nn.Linear(4, 3))
+
+
+@pytest.mark.parametrize("is_training", [True, False])
+def test_a_log_from_within_the_forward_pass_is_refused(is_training):
+    def forward(self, model, batch):
+        if model.training == is_training:
+            self.log(kl=model.w.item())
+        return model.w * 1
+
+    with pytest.raises(TrainingError, match="return kl in the dict"):
+        train({"train": ids(1), "test": ids(1)}, forward)
+
+
+def test_a_log_during_set_up_is_refused():
+    methods = {"get_model_input_fun": lambda self, dataset: self.log(size=len(dataset))}
+    assert_refused(TrainingError, "only during training", ids(1), methods=methods)
 
 
 def test_a_data_spec_must_be_plain_data():

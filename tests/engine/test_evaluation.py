@@ -18,7 +18,8 @@ from tests.engine.kit import (
     sgd,
     train,
 )
-from trainer import OptsError, TrainingError
+from tests.support import write
+from trainer import OptsError, TrainingError, load_run, predict_run
 
 SPLITS = {"train": ids(3), "val": ids(1), "test": ids(1)}
 
@@ -83,6 +84,40 @@ def test_a_frozen_batch_norm_stays_in_eval_mode():
     run = train(splits, "classification", model=model, num_epochs=3)
     assert [module.training for module in run.model] == [False, True, True]
     assert [norm.num_batches_tracked for norm in run.model[:2]] == [0, 3]
+
+
+@pytest.mark.parametrize(("micro", "is_told"), [(2, True), (4, False)])
+def test_the_log_says_when_batch_norm_sees_only_part_of_a_batch(micro, is_told, caplog):
+    caplog.set_level("INFO", "modmap")
+    sizes = {"global_batch_size": 4, "batch_per_device": micro}
+    train(labelled(4), "classification", model=lambda: nn.BatchNorm1d(4), **sizes)
+    assert ("BatchNorm normalises each micro-batch" in caplog.text) == is_told
+
+
+UNITS = """
+    import torch
+    from torch.utils.data import TensorDataset
+
+    def get_input_dataset(self, split):
+        return TensorDataset(torch.tensor([[1.0], [2]]), torch.tensor([[1.0], [3]]))
+
+    def get_model_input_fun(self, dataset):
+        return {"output_scaling": {"mean": 100, "scale": 10}}
+
+    def make_predictions(self, source):
+        return {"prediction": self.predict_dataset(self.get_input_dataset("test"))[:, 0]}
+
+    def init_model(self):
+        return torch.nn.PReLU()  # Gives these inputs back.
+"""
+
+
+def test_meters_and_predictions_are_in_the_units_of_the_saved_models_output():
+    file = write("units.py", UNITS)
+    run = train(None, "supervised", f"input={file}", "output.meters=[mae]", model=file)
+    assert (run.metrics["test_loss"], run.metrics["test_mae"]) == (0.5, 5)
+    assert predict_run(run.folder, "")["prediction"] == [110, 120]
+    assert load_run(run.folder).model(torch.tensor([1.0, 2])).tolist() == [110, 120]
 
 
 def test_evaluating_more_often_changes_nothing_in_training():

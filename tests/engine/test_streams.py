@@ -4,10 +4,13 @@ import itertools
 import random
 
 import pytest
+import torch.distributed as dist
 from torch.utils.data import IterableDataset
 
 from tests.engine.kit import assemble, logged, loss_is_w, recording, train, train_with_a_stop
-from trainer import OptsError
+from tests.ranks import on_ranks
+from trainer import DataError, OptsError
+from trainer.engine import evaluation
 
 
 class Stream(IterableDataset):
@@ -106,6 +109,31 @@ def test_a_stream_goes_on_where_it_was_stopped(kind, size):
             train_with_a_stop(step, *arguments, **options)
 
         assert batches_of(lambda: kind(size), runner=runner, num_epochs=2) == expected
+
+
+class Sharded(Stream):
+    def __iter__(self):
+        return itertools.islice(super().__iter__(), dist.get_rank(), None, 2)
+
+
+def sharded_unannounced_and_then_announced():
+    stream = Sharded(4)
+    for splits in ({"train": stream}, {"train": Stream(4), "test": stream}):
+        with pytest.raises(DataError, match=r"stream Sharded.*shards_itself = True"):
+            batches_of(splits)
+    stream.shards_itself = True
+    return batches_of(stream)
+
+
+def test_a_stream_that_takes_its_ranks_share_must_say_so():
+    assert on_ranks(2, sharded_unannounced_and_then_announced) == [[[0], [2]], [[1], [3]]]
+
+
+@pytest.mark.parametrize("kind", [Stream, Sized])
+def test_the_long_scoring_of_a_stream_that_may_be_endless_is_told_of(kind, monkeypatch, caplog):
+    monkeypatch.setattr(evaluation, "_QUIET_SECONDS", 0)
+    batches_of({"train": Stream(2), "test": kind(3)})
+    assert ("test split: 2 samples so far" in caplog.text) == (kind is Stream)
 
 
 def test_a_schedule_needs_a_length():

@@ -1,7 +1,9 @@
 """Scores a split: every sample once, and no trace left on training."""
 
+import logging
 import re
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence, Sized
 from contextlib import closing, contextmanager
 from typing import Any
 
@@ -13,15 +15,21 @@ from trainer.engine.feed import Feed
 from trainer.engine.gradients import Gradients
 from trainer.engine.meters import as_meter
 from trainer.engine.seeding import derive_seed, random_state_kept, seed_generators
-from trainer.engine.tally import Tally, read_outputs, weight_of
+from trainer.engine.tally import Tally, weight_of
 from trainer.errors import DataError, OptsError, TrainingError
 from trainer.opts.component import Component
+
+_log = logging.getLogger("modmap")
+
+#: How long a stream is scored before the user is told of it. The wait then doubles each time.
+_QUIET_SECONDS = 30.0
 
 
 class Evaluator:
     def __init__(
         self, model: nn.Module, gradients: Gradients, meters: Sequence[Component], ranks: Ranks
     ) -> None:
+        self._quiet_seconds = _QUIET_SECONDS
         self._model, self._gradients, self._ranks = model, gradients, ranks
         self.meters: dict[str, Component] = {}
         for meter in meters:
@@ -54,7 +62,7 @@ class Evaluator:
         split: str = "test",
     ) -> Generator[dict[str, Any], None, None]:
         """What `forward` gives for each of this rank's micro-batches, with its `weight`."""
-        device, samples = feed.builder.device, 0
+        device, samples, began = feed.builder.device, 0, time.monotonic()
         with evaluating(self._model, device), closing(feed.epoch(0)) as shares:
             for share in shares:
                 check_in()
@@ -62,14 +70,26 @@ class Evaluator:
                     derive_seed(feed.seed, "evaluation", samples, self._ranks.rank), device
                 )
                 samples += share.total
+                if not isinstance(feed.dataset, Sized):
+                    self._tell_of_a_long_stream(split, samples, time.monotonic() - began)
                 for batch, size in zip(share.batches, share.sizes, strict=True):
                     self._gradients.is_filler = size == 0
-                    outputs = read_outputs(self._gradients.call(forward, batch))
+                    outputs = self._gradients.outputs(forward, batch)
                     if size:
                         yield {**outputs, "weight": weight_of(outputs, size)}
         self._gradients.is_filler = False
         if not samples:
             raise DataError(f"the {split} split is empty")
+
+    def _tell_of_a_long_stream(self, split: str, samples: int, seconds: float) -> None:
+        if seconds >= self._quiet_seconds:
+            self._quiet_seconds = 2 * seconds
+            _log.warning(
+                "Scoring the %s split: %d samples so far, of a stream with no length. It is read "
+                "to its end, so cut an endless one short, as itertools.islice does.",
+                split,
+                samples,
+            )
 
 
 def _merged(own: dict[str, Any], others: list[dict[str, Any]]) -> dict[str, Any]:

@@ -32,6 +32,8 @@ class Gradients:
         self.parameters: list[Tensor] = list(strategy.model.parameters())
         #: Whether the batch in hand only keeps this rank in step with the others.
         self.is_filler = False
+        #: Whether a forward pass is running, in training or in an evaluation.
+        self.is_in_forward = False
         #: How many of this rank's samples of the step come before the batch in hand.
         self.offset = 0
         #: Whether a pass may be repeated, so that `forward` mustn't change the step's own batches.
@@ -85,7 +87,7 @@ class Gradients:
             self.is_filler = size == 0
             if self.may_repeat:
                 batch = tree_map_only(Tensor, Tensor.clone, batch)
-            outputs = self._forward(forward, batch, is_last=position == count)
+            outputs = self.outputs(forward, batch, is_last=position == count)
             weight = weight_of(outputs, size)
             tally.add(outputs, weight)
             # By the samples for now, which keeps it near 1: the weights' sum isn't known yet.
@@ -106,8 +108,12 @@ class Gradients:
             _fill_with_zeros(parameters)
         return tally, loss_sum / divisor, weight, as_number(gradient_norm(parameters))
 
-    def _forward(self, forward: Callable[[Any], Any], batch: Any, is_last: bool) -> dict[str, Any]:
-        return read_outputs(self.call(forward, batch, is_last=is_last))
+    def outputs(self, forward: Callable[[Any], Any], batch: Any, **place: bool) -> dict[str, Any]:
+        self.is_in_forward = True
+        try:
+            return read_outputs(self.call(forward, batch, **place))
+        finally:
+            self.is_in_forward = False
 
     def _backward(
         self, loss: Tensor, weight: Number, factor: Number, inputs: list[Tensor] | None

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Sized
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -56,8 +57,24 @@ def load_split(get: Callable[[str], Any], split: str, seed: int) -> Any:
     try:
         dataset = get(split)
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError) as error:
-        raise DataError(f"can't read the {split} split: {error}") from error
+        is_relative = isinstance(error.filename, str) and not Path(error.filename).is_absolute()
+        hint = f". {_on_relative_paths()}" if is_relative else ""
+        raise DataError(f"can't read the {split} split: {error}{hint}") from error
+    if isinstance(dataset, Sized) and len(dataset) == 0:
+        raise empty_input(split)
     return None if dataset is None else checked(dataset, split)
+
+
+def empty_input(split: str) -> DataError:
+    """Most often its data set has listed a folder that isn't there."""
+    return DataError(f"the {split} split is empty. {_on_relative_paths()}")
+
+
+def _on_relative_paths() -> str:
+    return (
+        f"A relative path among the input's options starts from the working directory, {Path.cwd()}"
+        ", unless the option is annotated Path: then it starts from the opts file."
+    )
 
 
 def checked(dataset: Any, split: str) -> Any:

@@ -11,6 +11,7 @@ import numpy as np
 from trainer.distributed.ranks import Ranks
 from trainer.engine.dealing import Share
 from trainer.engine.feed import Feed
+from trainer.engine.fingerprint import fingerprint
 from trainer.engine.seeding import derive_seed, seed_generators
 from trainer.engine.stateful import is_stateful
 from trainer.errors import DataError, RunFolderError
@@ -28,6 +29,7 @@ class StreamFeed(Feed):
     _loaded: dict[str, Any] | None = None
     #: What `is_empty` began to read, for the next epoch to go on with.
     _opened: tuple[int, Iterator[Any]] | None = None
+    _is_compared: bool = False
 
     @property
     def stateful(self) -> Any:
@@ -130,7 +132,19 @@ class StreamFeed(Feed):
 
     def _deal_common(self, stream: Iterator[Any]) -> tuple[Any, ...]:
         samples = list(itertools.islice(stream, self.dealer.global_batch_size))
+        if self.ranks.world_size > 1 and not self._is_compared:
+            self._refuse_unless_common(samples)
         return samples, *self.dealer.deal(len(samples)), len(samples), self._has_ended
+
+    def _refuse_unless_common(self, samples: list[Any]) -> None:
+        """A stream that takes its rank's share unannounced would lose samples to a second cut."""
+        self._is_compared = True
+        if len(set(self.ranks.everyones((len(samples), fingerprint(samples))))) > 1:
+            raise DataError(
+                f"the ranks read different samples from the stream {type(self.dataset).__name__}. "
+                "The core deals one stream out to them: if yours takes its rank's share itself, "
+                "give it shards_itself = True. If not, seed whatever it draws from."
+            )
 
     def _deal_own(self, stream: Iterator[Any]) -> tuple[Any, ...]:
         ranks, wanted = self.ranks, self.dealer.global_batch_size

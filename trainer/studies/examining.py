@@ -59,7 +59,6 @@ def examine(trainer: "BaseTrainer", examiner: Examiner) -> None:
 
 def _look(trainer: "BaseTrainer", split: str, examiner: Examiner) -> dict[str, Any]:
     from trainer.engine.splits import is_stream
-    from trainer.engine.tally import read_outputs
 
     feed, began = trainer._feeds[split], time.monotonic()
     spare = min(max(_LEAST_SECONDS, _SHARE * trainer.effort.seconds_in_steps), _MOST_SECONDS)
@@ -67,7 +66,7 @@ def _look(trainer: "BaseTrainer", split: str, examiner: Examiner) -> dict[str, A
     step: Any = None
 
     def forward() -> dict[str, Any]:
-        return read_outputs(trainer.call_model(trainer._test_forward, step[1]))
+        return trainer._gradients.outputs(trainer._test_forward, step[1])
 
     with closing(_batches(feed, examiner, is_stream(feed.dataset))) as batches:
         while True:

@@ -59,7 +59,7 @@ class _Profiler:
         trainer._feeds = {"train": trainer._feeds["train"]}  # Nothing is scored or saved.
         vars(trainer).update(checkpoint=lambda: None, export_model=lambda: None)
         for holder, name, phase in (
-            (trainer._gradients, "_forward", "forward"),
+            (trainer._gradients, "outputs", "forward"),
             (trainer._gradients, "_backward", "backward"),
             (trainer._strategy, "sum_gradients", "sync"),
             (trainer._strategy, "share_buffers", "sync"),

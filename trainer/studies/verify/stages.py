@@ -21,7 +21,7 @@ _METHODS = {
 _CALLERS = {
     **dict.fromkeys(("load_split", "__getitem__", "assemble", "finish", "_samples"), "input"),
     **dict.fromkeys(("_make_model", "_call_impl"), "model"),
-    **dict.fromkeys(("_forward", "outputs", "_built_forward"), "forward"),
+    **dict.fromkeys(("outputs", "_built_forward"), "forward"),
     **dict.fromkeys(("_update", "_merged"), "meter"),
     "update_parameters": "update",
     "step_optimizer": "optimizer",
