@@ -38,6 +38,16 @@ def test_another_rate_is_refused_with_a_command_that_starts_from_the_checkpoint(
     assert contents() == before
 
 
+def test_the_offer_for_a_finished_run_is_of_its_final_weights():
+    make_project(output={"best": {"metric": "test_loss", "mode": "max"}})
+    assert train()["best_step"] < 12
+    with pytest.raises(RunFolderError) as refused:
+        train("optimizer.lr=0")
+    train("optimizer.lr=0", *refused.value.fork_overrides)
+    weights = [load_file(f"{folder}/model.safetensors")["0.weight"] for folder in ("run", "run-2")]
+    assert torch.equal(*weights)
+
+
 @pytest.mark.parametrize("is_finished", [False, True])
 def test_whatever_changes_the_results_is_refused_by_its_key(is_finished):
     make_project()

@@ -127,12 +127,14 @@ class RunFolder:
         self._lock.release()
 
     def _refusal(self, what: str, lines: list[str], cure: str = "") -> ChangedRunError:
-        newest = next(iter(list_checkpoints(self.path)), self.path)
+        # A finished run's own weights, which may be its best or an average.
+        checkpoints = [] if (self.path / RESULT).exists() else list_checkpoints(self.path)
+        start = next(iter(checkpoints), self.path)
         return ChangedRunError(
             f"{self.path} holds a run with {what}:\n"
             + "".join(f"  {line}\n" for line in lines)
             + f"{cure}To start over, give another output.folder, or --fresh to move it aside.",
-            (f"model.init_from={newest}", f"output.folder={free_name(self.path)}"),
+            (f"model.init_from={start}", f"output.folder={free_name(self.path)}"),
         )
 
     def _resume(self, earlier: Record, request: Request) -> Claim:
