@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.distributed import launched
 from tests.hosts.experiment import STEPS, as_rank, free_port, starts, weights
 from tests.support import write
 
@@ -104,14 +105,14 @@ def test_a_rank_on_another_host_does_not_hang_on_a_taken_port(processes):
     assert f"Error: port {port} of 127.0.0.1 is taken" in second.output
 
 
-def test_a_taken_port_ends_all_the_local_ranks(processes):
+def test_a_taken_port_ends_all_the_local_ranks():
+    launched.write_experiment()
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-        options = "distributed.num_cpus=2", "rendezvous=tcp", f"rendezvous.port={port}"
-        job = processes.rank({}, *options)
-        processes.expect(1, job)
-    assert f"port {port} for the other ranks: it is taken" in job.output
-    assert "Traceback" not in job.output
+        assert launched.launch("", "rendezvous=tcp", f"rendezvous.port={port}").wait(180) == 1
+    output = Path("output").read_text()
+    assert f"port {port} for the other ranks: it is taken" in output
+    assert "Traceback" not in output
 
 
 @pytest.mark.parametrize(

@@ -60,12 +60,8 @@ def test_a_project_with_accents_in_its_path_resumes_under_an_ascii_locale(monkey
     make_project(folder="été 1", user={"note": "déjà ✓"})
     monkeypatch.chdir("été 1")
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
-    signal_at(7, signal.SIGTERM)
-    for status in (75, 0):
-        ended = subprocess.run(
-            [MODMAP, "run", "exp.json"], env=os.environ | ascii_only, capture_output=True
-        )
-        assert ended.returncode == status, ended.stderr
+    stop_at(7)
+    subprocess.run([MODMAP, "run", "exp.json"], env=os.environ | ascii_only, check=True)
     assert len(take_notes("trained")) == 12 * 4
     assert outcome() == undisturbed()
 
