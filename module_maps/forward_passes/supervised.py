@@ -3,6 +3,7 @@
 The loss must be a mean. For cross-entropy and NLL, class weights and ignored labels are taken
 into the weight of the batch. A loss of your own may return a dict of `loss` and `weight`. One
 that couples samples sets `whole_batch = True`, in its class or its file, and gets the global batch.
+With `output_scaling` in the data_spec, the targets are standardised, and meters get them unscaled.
 """
 
 import functools
@@ -15,6 +16,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from module_maps._data_spec import spec_of, unscaled
 from module_maps._labels import NO_TARGET, ignoring
 from module_maps._named_model import named_model
 from module_maps.forward_passes._own_loss import LossWatch
@@ -69,7 +71,7 @@ def gen_forward_pass_builder_fun(
     is_torchs = loss.target.__module__.startswith("torch.nn.")
     is_elementwise = is_torchs and loss.target not in _INDEX_LOSSES
     weights, ignored = setting("weight", None), setting("ignore_index", NO_TARGET)
-    labels = labels_in_data(self, "num_classes")
+    labels, spec = labels_in_data(self, "num_classes"), spec_of(self)
     known_as = loss.target, *type(criterion).__mro__
     kind = next((kind for each, kind in _PREDICTION_KINDS.items() if each in known_as), None)
     # With a model of the user's own, their loss may want all that the model returns.
@@ -98,6 +100,9 @@ def gen_forward_pass_builder_fun(
             outputs["weight"] = watch.weights[0]
         outputs |= ignoring(*watch.ignored)
         outputs |= value if isinstance(value, Mapping) else {"loss": value}
+        if "output_scaling" in spec:
+            prediction = unscaled(as_prediction(prediction), spec)
+            target = unscaled(target, spec)
         return {"prediction": prediction, "target": target, **outputs}
 
     return forward

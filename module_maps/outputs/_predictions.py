@@ -15,7 +15,9 @@ from module_maps.outputs._pictures import is_picture, thumbnail
 from trainer import BaseTrainer
 
 _WORST = 12
-_MOST_OUTPUTS = 4
+#: Up to so many values a sample get a chart each, and up to so many share one.
+_MOST_CHARTS, _MOST_VALUES = 4, 1024
+_MOST_POINTS = 2000
 _MOST_CHARACTERS = 300
 
 
@@ -26,14 +28,14 @@ class Predictions:
     def __init__(self, trainer: BaseTrainer, spec: dict[str, Any]) -> None:
         self._trainer, self._spec = trainer, spec
         # Each sample of a regression is a point on the page.
-        self.most = 10_000 if "num_classes" in spec else 2000
+        self.most = 10_000 if "num_classes" in spec else _MOST_POINTS
         self._confusion: Counter[tuple[int, int]] = Counter()
         #: The true class's log-probability, index, true, predicted, confidence and input of each.
         self._mistakes: list[tuple[float, int, int, int, float, Any]] = []
         #: A regression's indices, and its (samples, outputs, true and predicted) by batch.
         self._indices: list[int] = []
         self._values: list[Tensor] = []
-        self._masks = Masks(spec)
+        self._masks, self._problem = Masks(spec), ""
 
     def look(self, indices: list[int], batch: Any, forward: Callable[[], dict[str, Any]]) -> bool:
         outputs, count = forward(), len(indices)
@@ -50,24 +52,26 @@ class Predictions:
                     index, _input(batch, row), labels[row], mask, max(2, scores.shape[1])
                 )
             return True
-        if scores.ndim > 2:
-            return False
+        shapes = f"{tuple(scores.shape[1:])} against targets of {tuple(target.shape[1:])}"
+        is_flat = scores.ndim <= 2
         scores, target = scores.cpu().double().reshape(count, -1), target.cpu().reshape(count, -1)
         if kind == "class_scores" and target.shape == scores.shape:
             target = target.argmax(1, keepdim=True)
         is_binary = scores.shape[1] == 1 and (kind or self._spec.get("num_classes") == 2)
         is_multiclass = scores.shape[1] > 1 and not target.is_floating_point()
-        if target.shape[1] == 1 and (is_binary or is_multiclass):
+        if is_flat and target.shape[1] == 1 and (is_binary or is_multiclass):
             labels = target[:, 0].double().round().long()
             self._classify(indices, batch, _log_probabilities(scores, kind), labels)
-        elif target.shape == scores.shape and not kind and scores.shape[1] <= _MOST_OUTPUTS:
+        elif target.shape == scores.shape and not kind and scores.shape[1] <= _MOST_VALUES:
             self._indices += indices
             self._values.append(torch.stack([target.double(), scores], 2))
         else:
-            return False
+            self._problem = f"the report has no way to show predictions of shape {shapes}."
         return True
 
     def findings(self) -> dict[str, Any]:
+        if self._problem:
+            return {"problem": self._problem}
         if self._masks.confusion:
             return self._of_classes(self._masks.confusion) | {"masks": self._masks.worst()}
         return self._of_regression() if self._values else self._of_classes(self._confusion)
@@ -111,14 +115,17 @@ class Predictions:
         values, target = torch.cat(self._values), self._spec.get("target")
         name = target.get("name") if isinstance(target, dict) else None
         is_finite, width = values.isfinite().all(2), values.shape[1]
-        titles = [f"output {n}" for n in range(width)] if width > 1 else [name or "value"]
+        if width > _MOST_CHARTS:
+            pooled = values[is_finite]
+            chosen = torch.randperm(len(pooled), generator=torch.Generator().manual_seed(0))
+            points = {f"values, of {width} a sample": pooled[chosen[:_MOST_POINTS]]}
+        else:
+            titles = [f"output {n}" for n in range(width)] if width > 1 else [name or "value"]
+            points = {title: values[is_finite[:, n], n] for n, title in enumerate(titles)}
         errors = (values[..., 0] - values[..., 1]).abs().where(is_finite, -1).flatten()
         worst = errors.topk(min(_WORST, int(is_finite.sum()))).indices.tolist()
         return {
-            "predicted_against_true": {
-                f"predicted {title}": values[is_finite[:, n], n].tolist()
-                for n, title in enumerate(titles)
-            },
+            "predicted_against_true": {f"predicted {k}": v.tolist() for k, v in points.items()},
             "largest_errors": [
                 [self._indices[place // width], *values.flatten(0, 1)[place].tolist()]
                 for place in worst

@@ -1,8 +1,12 @@
+import json
 from pathlib import Path
 
 import pytest
+import torch
 
-from tests.module_maps.experiments import TINY_GPT, assemble, logged, refusal
+from tests.module_maps.experiments import TINY_GPT, assemble, given, logged, refusal, train
+from tests.support import write
+from trainer import load_run
 
 
 def writer(text, **options):
@@ -38,3 +42,22 @@ def test_a_sample_is_seeded_and_keeps_to_the_texts_characters():
 def test_a_sample_that_cant_be_made_is_refused_before_training(is_text):
     stages = writer("abc" * 20, prompt="abZ") if is_text else {"output": "text_sample"}
     assert ("hasn't: 'Z'" if is_text else "input with a vocabulary") in refusal(**stages)
+
+
+def test_a_forecast_is_scored_and_shown_in_the_targets_units():
+    inputs, targets = torch.randn(2, 9, 6, generator=torch.Generator().manual_seed(0))
+    scaling = "return {'output_scaling': {'mean': 5000.0, 'scale': 600.0}}"
+    units = write("units.py", f"def get_model_input_fun(self, dataset): {scaling}")
+    stages = given(torch.nn.Linear(6, 6), inputs, targets) | {"forward": "supervised"}
+    trainer = train(f"override={units}", "output.meters=[mae]", **stages, output="report")
+    true, predicted = targets * 600 + 5000, load_run("run").model(inputs).detach()
+    assert trainer.metrics["test_mae"] == pytest.approx((true - predicted).abs().mean().item())
+    [points] = json.loads(Path("run/findings.json").read_text())["predicted_against_true"].values()
+    expected = torch.stack([true, predicted], 2).flatten(0, 1).tolist()
+    torch.testing.assert_close(sorted(points), sorted(expected), rtol=1e-5, atol=0)
+
+
+def test_the_report_says_which_shapes_it_cannot_show():
+    stages = given(torch.nn.Conv1d(2, 3, 1), torch.randn(4, 2, 5), torch.zeros(4, 5).long())
+    train(**stages, output="report")
+    assert "of shape (3, 5) against targets of (5,)" in Path("run/report.html").read_text()
