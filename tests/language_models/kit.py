@@ -1,11 +1,12 @@
-"""Tiny tokenizers and models in folders, and runs that use them."""
+"""Tiny tokenizers and models in folders, and runs that use them.
+
+Libraries are imported where they are used, since the ranks of many other tests import this file.
+"""
 
 import json
 from pathlib import Path
 
 import torch
-import transformers
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 from trainer import get_trainer, getModule
 
@@ -21,6 +22,9 @@ GPT = {"name": "gpt", "layers": 1, "heads": 2, "width": 16}
 def save_tokenizer(folder="tokenizer", kind="bytes", template=None):
     """`bytes` splits words as GPT-2 does. `pieces` is like Llama 2's: it opens a text with <s> and
     a space, and splits nothing before it merges. Both pad with their end token."""
+    import transformers
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+
     core, specials = Tokenizer(models.BPE()), ["<s>", "</s>", "<turn>", "<stop>"]
     if kind == "bytes":
         core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
@@ -43,6 +47,8 @@ def save_tokenizer(folder="tokenizer", kind="bytes", template=None):
 
 
 def save_model(folder="model", family="llama", template=CHATML, **settings):
+    import transformers
+
     tokenizer = save_tokenizer(folder, template=template)
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "head_dim": 8}
     sizes |= {"num_attention_heads": 2, "num_key_value_heads": 2, "max_position_embeddings": 96}

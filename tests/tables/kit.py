@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import torch
 from safetensors.torch import load_file
 
@@ -14,6 +13,8 @@ BRIEF = "epoch_iter.num_epochs=1", "model.hidden=[4]", "output=summary"
 
 def houses(count=60, seed=0):
     """Numbers, categories, booleans and empty cells; `price` follows from them, as does `band`."""
+    import pandas as pd  # Here, since the ranks of many other tests import this file.
+
     random = np.random.default_rng(seed)
     frame = pd.DataFrame(
         {
@@ -35,6 +36,8 @@ def save(table, name="data.csv", **options):
     if isinstance(table, str | bytes):
         Path(name).write_bytes(table.encode() if isinstance(table, str) else table)
     else:
+        import pandas as pd
+
         pd.DataFrame(table).to_csv(name, index=False, **options)
     return name
 
