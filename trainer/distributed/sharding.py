@@ -3,7 +3,7 @@
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -59,7 +59,7 @@ class Shards(Replicas):
             unit.set_gradient_divide_factor(1.0)  # The step weighs the gradients itself.
             unit.set_force_sum_reduction_for_comms(True)
         if _SUMS_UNUSED:
-            self._root.set_reduce_scatter_unused_params(True)
+            cast(Any, self._root).set_reduce_scatter_unused_params(True)
         self._root.register_forward_pre_hook(lambda root, _: self._watch_use(root, model, ""))
         for name, block in self._blocks.items():
             block.register_forward_pre_hook(lambda b, _, name=name: self._watch_use(b, b, name))
