@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 
 from module_maps._sharding import sharded_like, whole
-from module_maps.optimizers._stepping import GroupwiseOptimizer
+from module_maps.optimizers._stepping import GroupwiseOptimizer, blended
 
 Scaling = Literal["original", "match_rms_adamw"]
 
@@ -42,9 +42,7 @@ class Muon(GroupwiseOptimizer):
             return self._step_adamw(group, weights, grads)
         momenta = self.buffers(weights, "momentum_buffer")
         torch._foreach_lerp_(momenta, grads, 1 - group["momentum"])
-        updates = (
-            torch._foreach_lerp(grads, momenta, group["momentum"]) if group["nesterov"] else momenta
-        )
+        updates = blended(grads, momenta, group["momentum"]) if group["nesterov"] else momenta
         torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
         by_shape: dict[torch.Size, list[tuple[Tensor, Tensor]]] = {}
         for weight, update in zip(weights, updates, strict=True):

@@ -34,5 +34,10 @@ class GroupwiseOptimizer(torch.optim.Optimizer):
         return [self.state[weight][name] for weight in weights]
 
 
+def blended(starts: list[Tensor], ends: list[Tensor], share: float) -> list[Tensor]:
+    """torch 2.11 can't take `_foreach_lerp` of shards."""
+    return [start.lerp(end, share) for start, end in zip(starts, ends, strict=True)]
+
+
 def _dense(gradient: Tensor) -> Tensor:
     return gradient.to_dense() if gradient.is_sparse else gradient

@@ -10,15 +10,14 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
-from module_maps.optimizers._stepping import Beta, GroupwiseOptimizer
+from module_maps.optimizers._stepping import Beta, GroupwiseOptimizer, blended
 from trainer import BaseTrainer, Group, parameter_groups
 
 
 class Lion(GroupwiseOptimizer):
     def step_group(self, group: dict[str, Any], weights: list[Tensor], grads: list[Tensor]) -> None:
         momenta = self.buffers(weights, "momentum")
-        directions = torch._foreach_lerp(grads, momenta, group["betas"][0])
-        torch._foreach_sign_(directions)
+        directions = [each.sign_() for each in blended(grads, momenta, group["betas"][0])]
         torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
         torch._foreach_add_(weights, directions, alpha=-group["lr"])
         torch._foreach_lerp_(momenta, grads, 1 - group["betas"][1])

@@ -53,7 +53,11 @@ CASES = {
     "class weights, masked": (WEIGHTED, WEIGHTED_LOSS, MASKED),
     "class weights, probabilities": (WEIGHTED, WEIGHTED_LOSS, PROBABILITIES),
     "squared error by default": ("supervised", nn.MSELoss(), NUMBERS),
-    "double targets": ("supervised", nn.MSELoss(), NUMBERS.double()),
+    "double targets": (
+        "supervised",
+        lambda numbers, doubles: functional.mse_loss(numbers.double(), doubles),
+        NUMBERS.double(),
+    ),
     "an option": (supervised("HuberLoss", delta=0.3), nn.HuberLoss(delta=0.3), NUMBERS),
     "a function": (supervised("torch.nn.functional:l1_loss"), nn.L1Loss(), NUMBERS),
     "weighted and smoothed": (

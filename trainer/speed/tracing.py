@@ -22,8 +22,14 @@ Program = Callable[..., Any]
 
 #: What a trace gives for a call that its guards don't admit.
 MISS = object()
-#: Dynamo would otherwise replay side effects, and draw numpy's numbers from torch's generator.
-_STRICTLY = {"side_effect_replay_policy": "error", "use_numpy_random_stream": True}
+_STRICTLY = {
+    # Dynamo would otherwise replay side effects, and draw numpy's numbers from torch's generator,
+    "side_effect_replay_policy": "error",
+    "use_numpy_random_stream": True,
+    # and skip the guards of a module that holds the same objects, even if one was unfrozen.
+    "use_recursive_dict_tags_for_guards": False,
+    "skip_tensor_guards_with_matching_dict_tags": False,
+}
 #: Calls that a graph mustn't hold. Ranks make different numbers of trial passes, so talking would
 #: hang them. A graph's checkpoint draws other dropout masks for the backward pass.
 _UNSOUND = {
