@@ -1,5 +1,6 @@
 """Copies the log to TensorBoard's format, in `folder`: by default `tensorboard` in the run's."""
 
+import time
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,9 @@ class TensorBoard(Mirror):
 
     def open(self, trainer: BaseTrainer) -> Any:
         folder = self._folder or trainer.folder / "tensorboard"
+        # Files are read in the order of their names, which tell the time only to the second.
+        if any(folder.glob(f"*.{int(time.time())}.*")):
+            time.sleep(1 - time.time() % 1)
         # Hides what a killed run logged after the checkpoint from which this one goes on.
         return _writers.SummaryWriter(str(folder), purge_step=trainer.step + 1)
 

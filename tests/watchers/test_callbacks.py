@@ -34,7 +34,8 @@ def test_tensorboard_shows_each_number_once_after_a_crash_and_a_stop():
     stop_at(10, with_callbacks("tensorboard"))
     train_project(with_callbacks("tensorboard"))
     events = EventAccumulator(str(RUN / "tensorboard")).Reload()
-    assert len(in_the_log("train_loss")) == 12
+    seconds = {file.name.split(".")[3] for file in (RUN / "tensorboard").iterdir()}
+    assert len(in_the_log("train_loss")) == 12 and len(seconds) == 3
     for name in ("train_loss", "lr", "test_loss"):
         assert [(each.step, each.value) for each in events.Scalars(name)] == in_the_log(name)
 
