@@ -4,6 +4,7 @@ They are forked from a server that has imported torch and computed nothing, so i
 """
 
 import atexit
+import gc
 import multiprocessing
 import os
 import subprocess
@@ -13,7 +14,10 @@ from pathlib import Path
 
 forks = multiprocessing.get_context("forkserver")
 forks.set_forkserver_preload(
-    ["torch._dynamo", "torch.distributed.fsdp", "trainer.assembly.graft", "pytest"]
+    [
+        *("torch._dynamo", "torch.distributed.fsdp", "jinja2", "pytest"),
+        *("trainer.assembly.graft", "trainer.cli.main", "trainer.cli.progress"),
+    ]
 )
 
 
@@ -24,6 +28,7 @@ def skip_fsync(descriptor):
 
 def become_a_users_process(environment):
     """The server has the environment of an earlier test, and its own way to start processes."""
+    gc.freeze()  # Or the first full collection would copy all the server's memory.
     os.environ.clear()
     os.environ.update(environment)
     multiprocessing.set_start_method(None, force=True)

@@ -8,7 +8,9 @@ import threading
 import psutil
 import pytest
 import torch
+from torch.multiprocessing.reductions import shared_cache
 
+from tests.ranks import on_ranks
 from trainer import get_trainer
 
 EARLY, LATE, EVERY = 200, 600, 10
@@ -16,7 +18,7 @@ EARLY, LATE, EVERY = 200, 600, 10
 
 class Noisy(torch.utils.data.Dataset):
     def __len__(self):
-        return 80
+        return 100
 
     def __getitem__(self, index):
         return torch.randn(4) + index % 2, index % 2
@@ -31,7 +33,7 @@ class Endless(torch.utils.data.IterableDataset):
 
 
 class Gauge:
-    """Reads at the same point between two checkpoints."""
+    """Reads at the same point of an epoch, and between two checkpoints."""
 
     def __init__(self):
         self.readings = []
@@ -39,7 +41,9 @@ class Gauge:
     def on_step(self, trainer):
         if trainer.step in (EARLY, LATE):
             trainer._saving.writer.wait()
-            sys._clear_type_cache()  # It fills, up to a bound, with the names that C code looks up.
+            # Both fill up to a bound: with the names that C code looks up, and workers' batches.
+            sys._clear_type_cache()
+            shared_cache.free_dead_references()
             gc.collect()
             own = psutil.Process()
             held = own.num_fds(), len(own.children(recursive=True)), threading.active_count()
@@ -54,10 +58,10 @@ class Hoarder:
         self.kept.append(dict(metrics))
 
 
-def growth(*overrides, watchers=()):
+def growth(overrides, watchers=()):
     """Python objects gained for each evaluation, if files, processes and threads are the same."""
     opts = {
-        "input": {"input_name_py": f"{__file__}:Noisy", "val": 0.1},
+        "input": {"input_name_py": f"{__file__}:Noisy", "val": 0.2},
         "model": {
             "model_name_py": {"name": "torch.nn:Linear", "in_features": 4, "out_features": 2},
             "forward_pass_py": "classification",
@@ -91,8 +95,8 @@ RUNS = {
 
 @pytest.mark.parametrize("name", RUNS)
 def test_objects_files_processes_and_threads_stay_flat(name):
-    assert growth(*RUNS[name]) < 1
+    assert on_ranks(1, growth, RUNS[name])[0] < 1
 
 
 def test_the_gauge_sees_a_callback_that_keeps_every_evaluation():
-    assert growth(watchers=[Hoarder()]) > 1
+    assert on_ranks(1, growth, [], [Hoarder()])[0] > 1

@@ -1,7 +1,6 @@
 """Sets up the experiment of stages.py, and runs it here or in a process of its own."""
 
 import json
-import multiprocessing
 import os
 import signal
 import sys
@@ -12,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 from safetensors.torch import load_file
 
-from tests.forks import forks
+from tests.forks import become_a_users_process, forks
 from trainer import RunStopped, get_trainer
 
 RUN = Path("run")
@@ -136,7 +135,7 @@ def _command(arguments, first, log):
     from trainer.cli.main import main
 
     os.setsid()
-    multiprocessing.set_start_method("fork", force=True)
+    become_a_users_process(dict(os.environ))
     file = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
     os.dup2(file, 1)
     os.dup2(file, 2)
