@@ -58,9 +58,38 @@ def test_what_only_set_up_assigns_is_made_again_and_not_saved():
     assert sum(file.stat().st_size for file in run.folder.rglob("*.safetensors")) < 10**4
 
 
-@pytest.mark.parametrize(
-    "make", [lambda self: iter("abcd"), lambda self: [self.model.w]], ids=["object", "weight"]
-)
+def test_a_replaced_value_is_not_written_into_what_set_up_gave_that_name():
+    np.save("rows.npy", np.arange(6).reshape(3, 2))
+    seen = []
+
+    def set_up(self):
+        self.table, self.file = torch.arange(6).view(3, 2), np.load("rows.npy", mmap_mode="r+")
+        self.rows, self.mapped = [self.table[0]], self.file[0]
+
+    def hook(self):
+        seen.append((self.rows[0].tolist(), self.mapped.tolist()))
+        self.rows[0], self.mapped = self.table[self.step % 3], self.file[self.step % 3]
+
+    run = resumed(set_up, hook)
+    assert seen == [(row, row) for row in ([0, 1], [2, 3], [4, 5], [0, 1])]
+    assert run.table.tolist() == np.load("rows.npy").tolist() == [[0, 1], [2, 3], [4, 5]]
+
+
+class Sums(dict):
+    pass
+
+
+UNSAVED = {
+    "object": lambda self: iter("abcd"),
+    "weight": lambda self: [self.model.w],
+    "own class": lambda self: Sums(a=1),
+    "sparse": lambda self: torch.sparse_coo_tensor(
+        [[1], [0]], [1.0], (10**7, 10**7), check_invariants=True
+    ),
+}
+
+
+@pytest.mark.parametrize("make", UNSAVED.values(), ids=UNSAVED)
 def test_what_a_checkpoint_cannot_hold_is_named_and_made_again_under_its_flag(make, caplog):
     def set_up(self):
         self.count, self.is_ready = 0, False
@@ -99,6 +128,9 @@ def summed_weights():
     def fun_per_iter_aftRunNet(self, epoch, epoch_iter):
         self.total += self.model.weight.detach()
         self.count += 1 + self.rank
+        # Set-up makes no example to load these by, so they must be left out.
+        self.norm = self.model.weight.detach().norm()
+        self.later = getattr(self, "later", 0) + self.model.weight.detach()
 
     arguments = labelled(8), "classification", "distributed.strategy=fsdp"
     options = {

@@ -58,7 +58,8 @@ class Encoder:
             return name, self.encode(list(value), path)
         if isinstance(value, np.ndarray | np.generic) and value.dtype.kind not in "OV":
             raw = base64.b64encode(value.tobytes()).decode()
-            return "numpy", [value.dtype.str, value.shape if name == "ndarray" else None, raw]
+            shape = value.shape if isinstance(value, np.ndarray) else None
+            return "numpy", [value.dtype.str, shape, raw]
         for kind, (python_type, take_apart, _) in _OTHERS.items():
             if isinstance(value, python_type):
                 return kind, self.encode(take_apart(value), path)

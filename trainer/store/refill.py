@@ -2,6 +2,7 @@
 
 import random
 from collections import deque
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,12 @@ from torch import Tensor, nn
 from trainer.distributed.shards import local_part
 
 
-def refill(state: dict[Any, Any], saved: dict[Any, Any], model: nn.Module) -> None:
+def refill(
+    state: dict[Any, Any], saved: dict[Any, Any], model: nn.Module, spared: Iterable[Any] = ()
+) -> None:
     # What set-up shares with a weight, or between entries as `[zeros] * 3` does, may have been
-    # replaced since. So nothing is filled twice, and the weights count as filled.
-    filled = {_place(tensor) for tensor in (*model.parameters(), *model.buffers())}
+    # replaced since. So nothing is filled twice, and the weights and `spared` count as filled.
+    filled = {_place(tensor) for tensor in (*model.parameters(), *model.buffers(), *spared)}
 
     def fill(live: Any, saved: Any) -> Any:
         if live is saved or not isinstance(live, type(saved)):
