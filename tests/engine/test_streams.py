@@ -129,6 +129,21 @@ def test_a_stream_that_takes_its_ranks_share_must_say_so():
     assert on_ranks(2, sharded_unannounced_and_then_announced) == [[[0], [2]], [[1], [3]]]
 
 
+class Jittered(Stream):
+    shards_itself = False
+
+    def __iter__(self):
+        return (each + random.SystemRandom().random() / 2 for each in super().__iter__())
+
+
+def jittered():
+    return [[int(each) for each in batch] for batch in batches_of(Jittered(4))]
+
+
+def test_a_stream_may_say_that_its_ranks_differ_only_in_augmentation():
+    assert on_ranks(2, jittered) == [[[0], [2]], [[1], [3]]]
+
+
 @pytest.mark.parametrize("kind", [Stream, Sized])
 def test_the_long_scoring_of_a_stream_that_may_be_endless_is_told_of(kind, monkeypatch, caplog):
     monkeypatch.setattr(evaluation, "_QUIET_SECONDS", 0)

@@ -97,13 +97,15 @@ def _tensor_contents(tensor: Tensor) -> Iterator[Any]:
         entries = tensor.detach().to_sparse_coo().coalesce()
         yield from _contents([entries.indices(), entries.values()], 0)
         return
-    tensor = tensor.detach().to_dense()
-    if tensor.numel() == 0:
+    tensor = tensor.detach().to_dense().resolve_conj().resolve_neg()
+    if tensor.numel() == 0 or tensor.is_meta:
         return
     if extent(tensor) < tensor.numel():  # Overlapping windows: read what they lie on, once.
         yield str(tensor.stride())
         tensor = tensor.as_strided((extent(tensor),), (1,))
-    yield from _sampled(tensor.cpu().contiguous().reshape(-1).view(torch.uint8).numpy())
+    # Not by reshape, which leaves a lone element its stride, and then it has no view as bytes.
+    flat = tensor.cpu().contiguous().as_strided((tensor.numel(),), (1,))
+    yield from _sampled(flat.view(torch.uint8).numpy())
 
 
 def _sampled(data: np.ndarray) -> Iterator[Any]:

@@ -132,7 +132,8 @@ class StreamFeed(Feed):
 
     def _deal_common(self, stream: Iterator[Any]) -> tuple[Any, ...]:
         samples = list(itertools.islice(stream, self.dealer.global_batch_size))
-        if self.ranks.world_size > 1 and not self._is_compared:
+        is_declared = hasattr(self.dataset, "shards_itself")
+        if self.ranks.world_size > 1 and not (self._is_compared or is_declared):
             self._refuse_unless_common(samples)
         return samples, *self.dealer.deal(len(samples)), len(samples), self._has_ended
 
@@ -143,7 +144,8 @@ class StreamFeed(Feed):
             raise DataError(
                 f"the ranks read different samples from the stream {type(self.dataset).__name__}. "
                 "The core deals one stream out to them: if yours takes its rank's share itself, "
-                "give it shards_itself = True. If not, seed whatever it draws from."
+                "give it shards_itself = True. If not, seed whatever it draws from; or, if only "
+                "its augmentation differs and the order is the same, give it shards_itself = False."
             )
 
     def _deal_own(self, stream: Iterator[Any]) -> tuple[Any, ...]:
