@@ -25,6 +25,7 @@ def assert_refused(error, message, *arguments, **options):
         (ids(0), [], "the train split is empty.*working directory, /"),
         (lambda: Path("data/a").read_text(), [], "can't read the train.*working directory, /"),
         ({"test": ids(1)}, [], "no train split"),
+        (DataLoader(Stream(1)), [], "returned a DataLoader"),
         ({"train": ids(2), "test": ids(0)}, [], "the test split is empty"),
         (ids(2), ["input.val=true"], "no val split; give input.val a fraction"),
         (ids(1), ["input.val=0.5"], "the train split is empty"),

@@ -60,7 +60,7 @@ def load_split(get: Callable[[str], Any], split: str, seed: int) -> Any:
         is_relative = isinstance(error.filename, str) and not Path(error.filename).is_absolute()
         hint = f". {_on_relative_paths()}" if is_relative else ""
         raise DataError(f"can't read the {split} split: {error}{hint}") from error
-    if isinstance(dataset, Sized) and len(dataset) == 0:
+    if not isinstance(dataset, DataLoader) and isinstance(dataset, Sized) and len(dataset) == 0:
         raise empty_input(split)
     return None if dataset is None else checked(dataset, split)
 
