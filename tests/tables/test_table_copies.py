@@ -37,6 +37,14 @@ def test_rows_that_few_values_make_equal_are_in_both_splits(columns):
     assert {*rows_of(trainer, "train", "code")} == {*rows_of(trainer, "test", "code")} == {*codes}
 
 
+@pytest.mark.parametrize("others", [ONCE, TWICE], ids=["alone", "among copies"])
+def test_a_common_row_has_its_share_of_both_splits(others):
+    zeros = pd.DataFrame({"mass": [-1] * 200, "size": 0, "y": "a"})
+    trainer = train(save(pd.concat([others, zeros])), "y")
+    kept, tested = (rows_of(trainer, split, "mass").tolist() for split in ("train", "test"))
+    assert {*kept} & {*tested} == {-1} and 30 < tested.count(-1) < 50
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_a_class_of_one_copied_row_is_trained_on(seed):
     rare = pd.DataFrame({"mass": [500] * 2, "size": 1, "y": "c"})

@@ -10,6 +10,8 @@ from module_maps._extras import import_extra
 #: Copies make this many times more equal pairs than chance does, and leave at least one row in
 #: this many distinct.
 _MARGIN = 10
+#: A row that fills more of the table, over _MARGIN times, is a common case such as all zeros.
+_LARGEST_SHARE = 0.02
 
 
 def copied_rows(columns: Sequence[Any]) -> np.ndarray | None:
@@ -26,6 +28,14 @@ def copied_rows(columns: Sequence[Any]) -> np.ndarray | None:
         if len(distinct) == size:
             return None
         by_chance *= _share_of_equal_pairs(codes)
+    is_rare = np.bincount(groups)[groups] <= max(_MARGIN, _LARGEST_SHARE * size)
+    if not is_rare.all():
+        rest = copied_rows([column[is_rare] for column in columns]) if is_rare.any() else None
+        if rest is None:
+            return None
+        numbers = size + np.arange(size)
+        numbers[is_rare] = rest
+        return factorize(numbers)[0]
     are_copies = _share_of_equal_pairs(groups) > _MARGIN * by_chance
     return groups if are_copies and _MARGIN * len(distinct) >= size else None
 
