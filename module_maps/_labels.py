@@ -17,10 +17,9 @@ def total_weight(labels: Tensor, class_weights: Tensor | None, ignored: int = NO
     return (class_weights[labels.long() * is_counted] * is_counted).sum()
 
 
-def ignoring(*labels: int) -> dict[str, tuple[int, ...]]:
-    """The outputs that tell meters which labels a loss leaves out. A number would be logged."""
-    others = tuple(sorted(set(labels) - {NO_TARGET}))
-    return {"ignored_labels": others} if others else {}
+def ignoring(label: int) -> dict[str, tuple[int, ...]]:
+    """The outputs that tell meters which label a loss leaves out. A number would be logged."""
+    return {} if label == NO_TARGET else {"ignored_labels": (label,)}
 
 
 def scored_target(outputs: dict[str, Any]) -> Tensor:

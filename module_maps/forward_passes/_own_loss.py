@@ -20,7 +20,12 @@ class LossWatch(TorchFunctionMode):
         self._prediction, self._target = prediction, target
         #: What each mean cross-entropy in the loss was the mean over.
         self.weights: list[Tensor] = []
-        self.ignored: list[int] = []
+        self._ignored: set[int] = set()
+
+    @property
+    def ignored(self) -> int:
+        """The label that every cross-entropy over the target leaves out."""
+        return min(self._ignored) if len(self._ignored) == 1 else NO_TARGET
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
@@ -34,7 +39,9 @@ class LossWatch(TorchFunctionMode):
 
     def _note_labels(self, given: dict[str, Any]) -> None:
         labels, class_weights = given["target"], given.get("weight")
-        self.ignored.append(ignored := given.get("ignore_index", NO_TARGET))
+        ignored = given.get("ignore_index", NO_TARGET)
+        if labels.numel() == self._target.numel():
+            self._ignored.add(ignored)
         if given.get("reduction", "mean") == "mean" and not labels.is_floating_point():
             self.weights.append(total_weight(labels, class_weights, ignored))
 

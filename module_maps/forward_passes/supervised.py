@@ -98,7 +98,7 @@ def gen_forward_pass_builder_fun(
             value = criterion(*pair)
         if len(watch.weights) == 1 and not is_coupled:
             outputs["weight"] = watch.weights[0]
-        outputs |= ignoring(*watch.ignored)
+        outputs |= ignoring(watch.ignored)
         outputs |= value if isinstance(value, Mapping) else {"loss": value}
         if "output_scaling" in spec:
             prediction = unscaled(as_prediction(prediction), spec)

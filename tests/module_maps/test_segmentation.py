@@ -31,6 +31,10 @@ OWN = """
     def masking(scores, target):
         return functional.cross_entropy(scores.movedim(1, 3)[target < 3], target[target < 3])
 
+    def stressing(scores, target):
+        plain = functional.cross_entropy(scores, target)
+        return plain + functional.cross_entropy(scores, target, ignore_index=0)
+
     def unlabelled(scores, target):
         return (target == 255).sum()
 """
@@ -63,6 +67,16 @@ def test_built_in_meters_leave_out_what_the_loss_does_and_ones_own_get_the_data(
     assert trainer.metrics["test_accuracy"] == pytest.approx(metrics.accuracy_score(*pair))
     assert trainer.metrics["test_f1"] == pytest.approx(metrics.f1_score(*pair, average="macro"))
     assert trainer.metrics["test_unlabelled"] == (~KEPT).sum() > 0
+
+
+def test_a_class_that_only_one_term_of_the_loss_leaves_out_is_scored():
+    write("own.py", OWN)
+    forward, masks = {"name": "supervised", "loss": "own.py:stressing"}, MASKS % 3
+    trainer = train(
+        "output.meters=[accuracy]", **given(model(), IMAGES, masks) | {"forward": forward}
+    )
+    is_right = trainer.model(IMAGES).argmax(1) == masks
+    assert trainer.metrics["test_accuracy"] == pytest.approx(is_right.float().mean().item())
 
 
 def test_accuracy_refuses_a_label_that_is_no_class():
