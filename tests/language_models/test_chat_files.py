@@ -52,6 +52,7 @@ def test_a_folder_of_files_saved_on_windows_gives_all_their_samples():
     for name, first in ("train 1.jsonl", 0), ("train 2é.JSONL", 2), ("test.JSONL", 4):
         lines = "".join(json.dumps(each) + "\n" for each in uneven_chats(2, first))
         Path("mes données", name).write_text(lines, encoding="utf-8-sig", newline="\r\n")
+    Path("mes données/train sources.CSV").write_text("name,licence\nown,MIT\n")
     assert ids_of(samples(path="mes données")) == ids_in(uneven_chats(4))
     assert ids_of(samples("test", path="mes données")) == ids_in(uneven_chats(2, 4))
 

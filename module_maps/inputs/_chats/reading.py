@@ -85,8 +85,12 @@ def _load_data_set(source: str | Path, subset: str | None) -> dict[str, Any]:
 
 def _reader_of_skipped_files(folder: Path) -> str | None:
     """Given a folder, `datasets` silently leaves out a file whose extension has capitals."""
-    suffixes = sorted({file.suffix for file in folder.rglob("*")} - _READERS.keys())
-    return next((_READERS[each.lower()] for each in suffixes if each.lower() in _READERS), None)
+    suffixes = [file.suffix for file in folder.rglob("*") if file.suffix.lower() in _READERS]
+    readers = [_READERS[each.lower()] for each in suffixes]
+    # As in `datasets`, the commonest kind of file is the data. Of a tie, JSON Lines.
+    reader = max(_READERS.values(), key=readers.count)
+    is_skipped = any(_READERS[each.lower()] == reader for each in {*suffixes} - _READERS.keys())
+    return reader if is_skipped else None
 
 
 def _files_by_split(folder: Path, reader: str) -> dict[str, list[str]]:
