@@ -53,7 +53,11 @@ class Predictions:
                 )
             return True
         shapes = f"{tuple(scores.shape[1:])} against targets of {tuple(target.shape[1:])}"
+        problem = f"the report has no way to show predictions of shape {shapes}."
         is_flat = scores.ndim <= 2
+        if not is_flat and scores[0].numel() > _MOST_VALUES:  # Logits of tokens would fill memory.
+            self._problem = problem
+            return True
         scores, target = scores.cpu().double().reshape(count, -1), target.cpu().reshape(count, -1)
         if kind == "class_scores" and target.shape == scores.shape:
             target = target.argmax(1, keepdim=True)
@@ -66,7 +70,7 @@ class Predictions:
             self._indices += indices
             self._values.append(torch.stack([target.double(), scores], 2))
         else:
-            self._problem = f"the report has no way to show predictions of shape {shapes}."
+            self._problem = problem
         return True
 
     def findings(self) -> dict[str, Any]:

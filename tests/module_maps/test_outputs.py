@@ -57,7 +57,8 @@ def test_a_forecast_is_scored_and_shown_in_the_targets_units():
     torch.testing.assert_close(sorted(points), sorted(expected), rtol=1e-5, atol=0)
 
 
-def test_the_report_says_which_shapes_it_cannot_show():
-    stages = given(torch.nn.Conv1d(2, 3, 1), torch.randn(4, 2, 5), torch.zeros(4, 5).long())
+@pytest.mark.parametrize("classes", [3, 300])
+def test_the_report_says_which_shapes_it_cannot_show(classes):
+    stages = given(torch.nn.Conv1d(2, classes, 1), torch.randn(4, 2, 5), torch.zeros(4, 5).long())
     train(**stages, output="report")
-    assert "of shape (3, 5) against targets of (5,)" in Path("run/report.html").read_text()
+    assert f"of shape ({classes}, 5) against targets of (5,)" in Path("run/report.html").read_text()
