@@ -16,6 +16,7 @@ from torch.nn import functional
 
 from tests.support import ROOT, write
 from trainer import (
+    CheckpointError,
     DataError,
     OptsError,
     RunFolderError,
@@ -111,6 +112,30 @@ def test_a_data_set_class_is_told_how_to_name_its_test_split():
     assert evaluate_run("run", ["input.splits.test.size=2"])["test_accuracy"] == 0.5
     with pytest.raises(OptsError, match=r"input\.size has no effect"):
         evaluate_run("run", ["input.splits.test.size=2", "input.size=3"])
+    other = write("other.py", points.replace("size: int", "size: int, rows: int = 1"))
+    swapped = (
+        f"input={{name: '{other}:points', splits: {{train: {{}}, test: {{rows: 2}}}}, size: 2}}"
+    )
+    assert evaluate_run("run", [swapped])["test_accuracy"] == 0.5
+
+
+def test_a_stages_own_option_splits_is_not_taken_for_that_of_a_class():
+    stage = """
+        import torch
+        def get_input_dataset(self, split, *, splits: dict):
+            size = splits[split]
+            return torch.utils.data.TensorDataset(torch.ones(size, 2), torch.arange(size) % 2)
+    """
+    own = {"name": write("stage.py", stage), "splits": {"train": 16, "test": 2}}
+    trained(own, "mlp", "classification", "epoch_iter.num_steps=1")
+    assert evaluate_run("run")["test_accuracy"] == 0.5
+
+
+def test_eval_needs_no_checkpoint_for_a_loss_that_holds_nothing():
+    numbers = {"name": "synthetic", "task": "regression"}
+    logged = trained(numbers, "mlp", "supervised", "epoch_iter.num_steps=1")["test_loss"]
+    Path("run/checkpoints/step-1/rank-0.json").unlink()
+    assert evaluate_run("run")["test_loss"] == pytest.approx(logged)
 
 
 def test_eval_has_the_teacher_of_the_run_and_export_needs_none():
@@ -126,6 +151,10 @@ def test_eval_has_the_teacher_of_the_run_and_export_needs_none():
     logged = trained("synthetic", "mlp", forward, "epoch_iter.num_steps=2")["test_loss"]
     torch.save({"weight": torch.zeros(10, 256), "bias": torch.full([10], 99.0)}, "teacher.pt")
     assert evaluate_run("run")["test_loss"] == pytest.approx(logged)
+    saved = Path("run/checkpoints/step-2/rank-0.safetensors")
+    saved.write_bytes(saved.read_bytes()[:-64] + bytes(64))
+    with pytest.raises(CheckpointError, match=r"checksum.*what the forward pass held"):
+        evaluate_run("run")
     Path("teacher.pt").rename("other.pt")
     assert evaluate_run("run", ["forward.file=other.pt"])["test_loss"] > 90**2
     program, inputs = torch.export.load(export_run("run")).module(), torch.randn(3, 1, 16, 16)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from trainer.assembly import adapters
 from trainer.assembly.saved_run import FOR_USE, Folder, reopen, saved_opts
 from trainer.base import BaseTrainer
 from trainer.engine.data_spec import as_plain_data
@@ -42,9 +43,11 @@ def _scored_data(trainer: BaseTrainer, overrides: Sequence[str]) -> tuple[Any, b
     """And whether it is the run's test split, which its own files give wherever they now lie."""
     checksums = trainer._record.data_checksums
     named = _overridden_options(trainer, overrides)
-    splits = (trainer.opts["input"]["input_name_py"] or {}).get("splits")
-    if isinstance(splits, Mapping) and "train" in splits:
-        _check_splits(splits, named - {"splits"})
+    # A stage module may have an option `splits` of its own, which means something else.
+    is_class = type(trainer).get_input_dataset.__module__ == adapters.__name__
+    if is_class and (splits := trainer.opts["input"]["input_name_py"].get("splits")):
+        # All the options of another class are new, also those that were left at their defaults.
+        _check_splits(splits, frozenset() if "name" in named else named - {"splits"})
     if "test" in checksums:
         # Other data needn't be fit to train on, and what is said of it as such would mislead.
         with suppress(ModmapError), quiet_log():
