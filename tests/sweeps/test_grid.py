@@ -175,6 +175,14 @@ def test_a_folder_that_holds_no_sweep_is_refused_and_left_alone(name, message):
     assert files_in("sweep") == before
 
 
+def test_the_default_folder_is_not_left_for_that_of_a_namesake():
+    file = write("exp.json", json.dumps({**OPTS, "output": {}}))
+    for folder in ("runs/exp", "runs/exp-sweep"):
+        write(f"{folder}/notes.txt", "")
+    with pytest.raises(RunFolderError, match="runs/exp holds no sweep"):
+        sweep(file)
+
+
 def test_a_stage_that_cannot_reach_its_trial_is_refused_by_name():
     lock = threading.Lock()
     stage = {"gen_optimizer_fun": lambda self, model: lock}

@@ -77,7 +77,8 @@ def _folder(tree: Node) -> Path:
         raise OptsError("output: should be a mapping, with the sweep's folder")
     path = DEFAULT.locate(name)
     beside = path.with_name(f"{path.name}-sweep") if node.source is DEFAULT else path
-    return beside if os.path.exists(path / RECORD) or os.path.exists(beside) else path
+    has_outlived_the_run = os.path.exists(beside) and not os.path.exists(path)
+    return beside if os.path.exists(path / RECORD) or has_outlived_the_run else path
 
 
 def _own_value(tree: Node, path: KeyPath, kind: type) -> Any:
