@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from trainer.engine.batches import BatchTransform
     from trainer.engine.groups import Group, parameter_groups
     from trainer.engine.meters import as_meter
-    from trainer.engine.predictions import prediction_columns
+    from trainer.engine.predictions import prediction_columns, unscaled
     from trainer.engine.progress import Length, Progress
     from trainer.engine.seeding import SampleRandom
     from trainer.errors import (
@@ -111,6 +111,7 @@ __all__ = [
     "suggest",
     "sweep",
     "text_pieces",
+    "unscaled",
     "verify_opts",
 ]
 

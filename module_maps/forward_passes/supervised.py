@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from module_maps._data_spec import spec_of, unscaled
+from module_maps._data_spec import spec_of
 from module_maps._labels import NO_TARGET, ignoring
 from module_maps._named_model import named_model
 from module_maps.forward_passes._own_loss import LossWatch
@@ -28,7 +28,7 @@ from module_maps.forward_passes._pairs import (
     labels_in_data,
     split_pair,
 )
-from trainer import BaseTrainer, Component, DataError, OptsError, reference
+from trainer import BaseTrainer, Component, DataError, OptsError, reference, unscaled
 
 _CLASS_LOSSES = (nn.CrossEntropyLoss, nn.NLLLoss, functional.cross_entropy, functional.nll_loss)
 #: torch's other losses compare a prediction with a target of its own shape.

@@ -200,7 +200,7 @@ def test_a_val_split_that_is_written_out_is_scored_under_the_meters_names(overri
 
 
 @pytest.mark.parametrize("indent", ["", "    "], ids=["in its file", "in the class"])
-def test_a_data_set_class_can_read_new_inputs(indent):
+def test_a_data_set_class_can_describe_itself_and_read_new_inputs(indent):
     write(
         "ones.py",
         f"""
@@ -209,6 +209,8 @@ def test_a_data_set_class_can_read_new_inputs(indent):
             def __init__(self, value=1.0):
                 super().__init__(torch.full((2, 1), value), torch.zeros(2, dtype=torch.long))
             def continue_text(self): "Not what predict calls."
+        {indent}def get_model_input_fun(self, dataset):
+        {indent}    return dict(rows=len(dataset))
         {indent}def make_predictions(self, source):
         {indent}    return dict(prediction=self.predict_dataset(Ones(float(source)))[:, 0])
         """,
@@ -216,6 +218,7 @@ def test_a_data_set_class_can_read_new_inputs(indent):
     model = {"name": "torch.nn:Linear", "in_features": 1, "out_features": 2}
     trainer = get_trainer(tiny(model={"model_name_py": model}), ["input=ones.py:Ones"])
     trainer.run()
+    assert trainer.data_spec == {"rows": 2}
     expected = (3 * trainer.model.weight[0, 0] + trainer.model.bias[0]).item()
     assert predict_run(trainer.folder, "3")["prediction"] == pytest.approx([expected] * 2)
 

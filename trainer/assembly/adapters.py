@@ -178,13 +178,13 @@ def adapt_input(factory: Callable[..., Any]) -> Blueprint:
             gen_input_builder_fun, read_signature(gen_input_builder_fun, 3)
         ),
     }
-    return Blueprint(parts | _readers_of_new_inputs(factory), check=check)
+    return Blueprint(parts | _own_input_functions(factory), check=check)
 
 
-def _readers_of_new_inputs(factory: Callable[..., Any]) -> dict[str, Part]:
-    """What `modmap predict` calls, from the class or else its file. Their `self` is the trainer."""
+def _own_input_functions(factory: Callable[..., Any]) -> dict[str, Part]:
+    """The stage functions that the class has, or else its file. Their `self` is the trainer."""
     parts = {}
-    for name in ("make_predictions", "continue_text"):
+    for name in ("get_model_input_fun", "make_predictions", "continue_text"):
         function = getattr(factory, name, getattr(inspect.getmodule(factory), name, None))
         supplied = 1 + len(METHOD_PARAMETERS[name])
         # One of another form is the data set's own business.

@@ -22,6 +22,7 @@ from trainer.distributed.layout import Layout
 from trainer.distributed.stop_signals import STOP_SIGNALS, stop_signals_handled_by
 from trainer.distributed.tcp_store import serve
 from trainer.errors import LaunchError, ModmapError, RunStopped, TrainingError
+from trainer.quiet import quiet_log
 
 _log = logging.getLogger("modmap")
 
@@ -56,7 +57,9 @@ def launch(job: bytes, layout: Layout, max_restarts: int) -> Any:
             monitor_interval=0.05,
         )
         agent = _Agent(spec, folder, layout.rank)
-        with _environment(layout), _agents_log_silenced(), stop_signals_handled_by(agent.pass_on):
+        # It would report every rank's end, where only the first error is of use.
+        silence = quiet_log("torch.distributed.elastic", logging.CRITICAL)
+        with _environment(layout), silence, stop_signals_handled_by(agent.pass_on):
             failures = agent.run().failures
         # A rank may yet be killed while it exits, but by then the run is finished.
         if (result := folder / "outcome-result").exists():
@@ -143,18 +146,6 @@ def _environment(layout: Layout) -> Iterator[None]:
     finally:
         for name in added:
             del os.environ[name]
-
-
-@contextmanager
-def _agents_log_silenced() -> Iterator[None]:
-    """It would report every rank's end, where only the first error is of use."""
-    log = logging.getLogger("torch.distributed.elastic")
-    level = log.level
-    log.setLevel(logging.CRITICAL)
-    try:
-        yield
-    finally:
-        log.setLevel(level)
 
 
 def _first_error(

@@ -9,17 +9,27 @@ from torch import Tensor, nn
 from trainer.errors import DataError
 
 
+def unscaled(values: Tensor, data_spec: Any) -> Tensor:
+    """Undoes the standardising that the data_spec's `output_scaling` tells of, if any."""
+    if not (scaling := _scaling(data_spec)):
+        return values
+    dtype = getattr(torch, scaling.get("dtype", "float32"))
+    return values.to(dtype) * scaling["scale"] + scaling["mean"]
+
+
 def in_target_units(model: nn.Module, data_spec: Any) -> nn.Module:
     """Has a model that learnt a standardised target give the target itself."""
-    if isinstance(data_spec, dict) and (scaling := data_spec.get("output_scaling")):
-        dtype = getattr(torch, scaling.get("dtype", "float32"))
-        hook = functools.partial(_unscaled, scaling["mean"], scaling["scale"], dtype)
-        model.register_forward_hook(hook)
+    if _scaling(data_spec):
+        model.register_forward_hook(functools.partial(_unscaled_output, data_spec))
     return model
 
 
-def _unscaled(mean: float, scale: float, dtype: torch.dtype, _: Any, __: Any, output: Any) -> Any:
-    return getattr(output, "logits", output).to(dtype) * scale + mean
+def _scaling(data_spec: Any) -> Any:
+    return data_spec.get("output_scaling") if isinstance(data_spec, dict) else None
+
+
+def _unscaled_output(data_spec: Any, _: Any, __: Any, output: Any) -> Tensor:
+    return unscaled(getattr(output, "logits", output), data_spec)
 
 
 def prediction_columns(prediction: Tensor, data_spec: Any) -> dict[str, list[Any]]:

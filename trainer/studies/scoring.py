@@ -13,8 +13,8 @@ from trainer.engine.fingerprint import fingerprint
 from trainer.engine.seeding import random_state_kept
 from trainer.engine.splits import OtherData, load_split, load_splits
 from trainer.errors import DataError, ModmapError, OptsError
+from trainer.quiet import quiet_log
 from trainer.studies.forward_state import restore_forward_state
-from trainer.studies.quiet import quiet_log
 
 _log = logging.getLogger("modmap")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from trainer.errors import OptsError, suggest
 from trainer.opts.load import OptsLike
-from trainer.studies.quiet import quiet_log
+from trainer.quiet import quiet_log
 from trainer.studies.verify import gradients, layouts, leaks, overfitting, repeating, scoring
 from trainer.studies.verify.findings import Finding, Verification
 from trainer.studies.verify.subject import Subject

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def quiet_log() -> Iterator[None]:
-    log = logging.getLogger("modmap")
+def quiet_log(name: str = "modmap", least: int = logging.ERROR) -> Iterator[None]:
+    log = logging.getLogger(name)
     level = log.level
-    log.setLevel(logging.ERROR)
+    log.setLevel(least)
     try:
         yield
     finally:
