@@ -80,7 +80,7 @@ def check_commands(scripts: Path) -> None:
     modmap, work = scripts / "modmap", scripts.parents[1] / "work"
     work.mkdir()
     run(modmap, "run", "quickstart", cwd=work)
-    run(modmap, "schema", cwd=work)  # It imports every built-in, and reads every preset's name.
+    run(modmap, "schema", cwd=work)  # It imports every built-in.
     run(modmap, "new", "model", "my_net", cwd=work)
     if not (work / "runs/quickstart/report.html").is_file():
         raise click.ClickException("quickstart wrote no report")

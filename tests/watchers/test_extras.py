@@ -6,6 +6,7 @@ from torch import nn
 from tests.engine.kit import assemble, labelled
 from tests.ranks import on_ranks
 from trainer import OptsError
+from trainer.assembly.schema import opts_schema
 
 EXTRAS = {"torchmetrics", "tensorboard", "wandb"}
 
@@ -32,3 +33,14 @@ def test_extras_are_imported_only_when_named_and_a_missing_one_gives_its_command
     for extra, refusal in zip(("metrics", "tensorboard", "wandb"), refusals, strict=True):
         assert f'pip install ".[{extra}]"' in refusal
         assert "Traceback" not in refusal
+
+
+def names_in_the_schema():
+    sys.modules.update(dict.fromkeys(EXTRAS))
+    forms = opts_schema()["definitions"]["meter"]["else"]["anyOf"]
+    return {name: form["description"] for form in forms for name in form.get("enum", ())}
+
+
+def test_the_schema_needs_no_extra():
+    [names] = on_ranks(1, names_in_the_schema)
+    assert "accuracy/top5" in names and 'pip install ".[metrics]"' in names["f1"]

@@ -16,6 +16,7 @@ from trainer.assembly.kinds import KINDS, Kind
 from trainer.assembly.lookup import Finder, kinds_of
 from trainer.assembly.maps import all_entries
 from trainer.base import BaseTrainer
+from trainer.errors import OptsError
 from trainer.opts.component import ReferenceOption
 from trainer.opts.recipes import shipped_recipes
 from trainer.opts.settings import LIST_PATHS, SECTIONS, STAGE_PATHS, TRAINER_KEY, Settings
@@ -53,7 +54,11 @@ def opts_schema(map_references: Sequence[str] = ()) -> Schema:
 def _any_component(kind: Kind, finder: Finder, definitions: dict[str, Schema]) -> Schema:
     names, cases = [], []
     for name in _names(kind, finder):
-        found = finder.find(name, Source.command_line(), kind)
+        try:
+            found = finder.find(name, Source.command_line(), kind)
+        except OptsError as refusal:  # Its extra isn't installed, so only its name is known.
+            names.append({"enum": [name], "description": str(refusal)})
+            continue
         blueprint, label = read_blueprint(found, kind, BaseTrainer), f"{kind.name}.{name}"
         spellings = [name, *(f"{name}/{preset}" for preset in finder.presets(found))]
         summary = "" if isinstance(found.value, dict) else found.value.__doc__ or ""
