@@ -1,5 +1,6 @@
 import logging
 import os
+from multiprocessing import forkserver
 
 import pytest
 
@@ -13,6 +14,12 @@ def own_cache_and_no_waiting_for_the_disk(tmp_path_factory):
         patch.setenv("MODMAP_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
         patch.setattr(os, "fsync", skip_fsync)
         yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def fork_server():
+    """Before any test's directory, whose trainer.py it might import in the package's place."""
+    forkserver.ensure_running()
 
 
 @pytest.fixture(autouse=True)
