@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import MODMAP, modmap, write
+from tests.support import MODMAP, ROOT, modmap, write
 
 #: Ctrl-T prints the line as it stands between brackets, and clears it.
 SET_UP = r"""
@@ -90,6 +90,6 @@ def test_zsh_is_offered_whole_overrides_without_torch_being_imported():
 
 
 def test_the_version_is_the_changelogs_newest():
-    changelog = (Path(__file__).parents[2] / "CHANGELOG.md").read_text(encoding="utf-8")
+    changelog = (ROOT / "CHANGELOG.md").read_text(encoding="utf-8")
     newest = re.search(r"^## (\d\S*)", changelog, re.MULTILINE)[1]
     assert modmap("--version").stdout == f"modmap, version {newest}\n"

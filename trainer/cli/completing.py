@@ -55,10 +55,16 @@ def _key_before(words: tuple[str, ...]) -> str:
 
 
 def _values_by_key() -> dict[str, list[str]]:
+    from trainer.assembly.catalogue import catalogue
     from trainer.opts.settings import LIST_PATHS, SECTIONS, STAGE_PATHS
 
-    values = {kind: _names(kind) for kind in STAGE_PATHS}
-    values |= {".".join(map(str, path)): _names(kind) for kind, path in LIST_PATHS.items()}
+    kinds_by_key = {kind: kind for kind in STAGE_PATHS}
+    kinds_by_key |= {".".join(map(str, path)): kind for kind, path in LIST_PATHS.items()}
+    listings = catalogue()  # Once: it parses every built-in's file.
+    values = {
+        key: [each.name for each in listings if each.kind == kind]
+        for key, kind in kinds_by_key.items()
+    }
     for section, record in SECTIONS.items():
         for key, annotation in record.__annotations__.items():
             values[f"{section}.{key}"] = _choices(annotation)
